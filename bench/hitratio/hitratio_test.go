@@ -1,0 +1,91 @@
+package hitratio
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+var traceDir = flag.String("traces", os.Getenv("TIERCACHE_TRACES"),
+	"directory of NAME.txt.gz access traces (default $TIERCACHE_TRACES)")
+
+var policies = []struct {
+	name   string
+	replay Policy
+}{{"local", Local}, {"lru", LRU}, {"otter", Otter}, {"ristretto", Ristretto}}
+
+type workload struct {
+	name  string
+	trace Trace
+	sizes []int
+}
+
+// BenchmarkTraces replays public traces: web07 and orm-busy (headissue GmbH,
+// Jens Wilke; CC BY 4.0), oltp (Megiddo and Modha, "ARC", FAST 2003), and loop
+// and multi2 (Jiang and Zhang, "LIRS", SIGMETRICS 2002).
+func BenchmarkTraces(b *testing.B) {
+	if *traceDir == "" {
+		b.Skip("set -traces or TIERCACHE_TRACES to the directory of the traces")
+	}
+	workloads := []workload{
+		{name: "web07", sizes: []int{500, 2000}},
+		{name: "orm-busy", sizes: []int{625, 2500}},
+		{name: "oltp", sizes: []int{1000, 10_000}},
+		{name: "loop", sizes: []int{500}},
+		{name: "multi2", sizes: []int{1200}},
+	}
+	for i, w := range workloads {
+		trace, err := Read(filepath.Join(*traceDir, w.name+".txt.gz"))
+		if err != nil {
+			b.Fatal(err)
+		}
+		workloads[i].trace = trace
+	}
+	compare(b, workloads)
+}
+
+func BenchmarkSynthetic(b *testing.B) {
+	compare(b, []workload{
+		{"zipf", Zipf(), []int{1000, 10_000}},
+		{"scans", Scans(), []int{2000}},
+		{"shifts", Shifts(), []int{2000}},
+		{"recent", Recent(), []int{1000}},
+		{"phases", Phases(), []int{1500}},
+	})
+}
+
+// compare reports each policy's percentage of hits on each workload, then the means.
+func compare(b *testing.B, workloads []workload) {
+	var rows [][]float64
+	for _, w := range workloads {
+		for _, size := range w.sizes {
+			b.Run(fmt.Sprintf("%s/%d", w.name, size), func(b *testing.B) {
+				row := make([]float64, len(policies))
+				for b.Loop() {
+					for i, policy := range policies {
+						var err error
+						if row[i], err = policy.replay(w.trace, size); err != nil {
+							b.Fatal(err)
+						}
+					}
+				}
+				rows = append(rows, row)
+				reportMeans(b, row)
+			})
+		}
+	}
+	b.Run("mean", func(b *testing.B) { reportMeans(b, rows...) })
+}
+
+func reportMeans(b *testing.B, rows ...[]float64) {
+	b.ReportMetric(0, "ns/op") // leaves the column out
+	for i, policy := range policies {
+		var sum float64
+		for _, row := range rows {
+			sum += row[i]
+		}
+		b.ReportMetric(sum/float64(len(rows)), policy.name+"-hit%")
+	}
+}

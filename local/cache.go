@@ -1,0 +1,187 @@
+// Package local is a bounded in-process cache with Caffeine's shape: an
+// adaptive admission window in front of a main region that ristretto runs.
+//
+// Writes are visible as soon as they return, and reads take no lock.
+package local
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/shape"
+)
+
+const defaultMaxBytes = 64 << 20
+
+// Options bounds a cache. Set either limit or both; with neither, the cache
+// holds 64 MiB.
+type Options struct {
+	// MaxBytes bounds the heap held by keys, values and the cache's bookkeeping.
+	MaxBytes int64
+	// MaxEntries bounds the number of entries.
+	MaxEntries int64
+}
+
+func (o Options) validate() error {
+	var errs []error
+	if o.MaxBytes < 0 {
+		errs = append(errs, fmt.Errorf("local: MaxBytes is %d, must not be negative", o.MaxBytes))
+	}
+	if o.MaxEntries < 0 {
+		errs = append(errs, fmt.Errorf("local: MaxEntries is %d, must not be negative", o.MaxEntries))
+	}
+	return errors.Join(errs...)
+}
+
+// Stats is a snapshot of a cache's counters.
+type Stats struct {
+	// Hits counts successful Gets and Touches.
+	Hits uint64
+	// Evictions counts live entries dropped for lack of room.
+	Evictions uint64
+	// Entries includes expired entries that are not yet freed.
+	Entries int64
+	// Bytes is the estimate of the heap held that MaxBytes bounds.
+	Bytes int64
+}
+
+// Cache maps keys to values within a limit. It is safe for concurrent use.
+type Cache[K comparable, V any] struct {
+	// Read without the lock.
+	hasher     hasher[K]
+	hits       stripedCounter
+	keyBytes   func(*K) int64
+	valueBytes func(*V) int64
+	entryBytes int64
+	table      table[K, V] // written under mu
+
+	_ [cacheLine]byte // keeps writers off the lines that readers use
+
+	// mu is the only lock. Ristretto's goroutines never take it, so its holder
+	// may wait for them.
+	mu      sync.Mutex
+	policy  policy[K, V]
+	sweeper sweeper
+	closed  bool
+
+	background sync.WaitGroup
+}
+
+// New returns an empty cache. Call Close when done with it.
+func New[K comparable, V any](opts Options) (*Cache[K, V], error) {
+	if err := opts.validate(); err != nil {
+		return nil, err
+	}
+	if opts == (Options{}) {
+		opts.MaxBytes = defaultMaxBytes
+	}
+	c := &Cache[K, V]{
+		hasher:     newHasher[K](),
+		hits:       newStripedCounter(),
+		keyBytes:   shape.Sizer[K](),
+		valueBytes: shape.Sizer[V](),
+		entryBytes: entryBytes[K, V](),
+		sweeper:    sweeper{due: mono.Never},
+	}
+	c.table.clear()
+	c.policy = policy[K, V]{limits: opts, table: &c.table, background: &c.background}
+	return c, nil
+}
+
+// Get returns the value for key, unless it is absent or expired.
+func (c *Cache[K, V]) Get(key K) (V, bool) {
+	e := c.Peek(key)
+	if e == nil || (e.expires != mono.Never && e.expires <= mono.Now()) {
+		var zero V
+		return zero, false
+	}
+	c.Touch(e)
+	return e.Value, true
+}
+
+// Set is Put for a value whose size the cache measures itself. The value is
+// not copied, so what it references must not change afterwards.
+func (c *Cache[K, V]) Set(key K, value V, ttl time.Duration) {
+	e := &Entry[K, V]{key: key, Value: value}
+	c.store(e, c.valueBytes(&e.Value), ttl)
+}
+
+// Peek returns the entry for key, or nil if it is absent or the cache is
+// closed. It reads no clock and records nothing, so the entry may have expired.
+func (c *Cache[K, V]) Peek(key K) *Entry[K, V] {
+	return c.table.find(c.hasher.hash(key), key)
+}
+
+// Touch counts a hit on an entry that Peek returned, even one removed since.
+func (c *Cache[K, V]) Touch(e *Entry[K, V]) {
+	c.hits.increment()
+	e.touch()
+}
+
+// Put stores value, which references heapBytes of heap beyond its own size.
+// A ttl of zero or less never expires. The value is visible when Put returns,
+// unless it is larger than the whole cache; the old value is gone either way.
+func (c *Cache[K, V]) Put(key K, value V, heapBytes int64, ttl time.Duration) {
+	c.store(&Entry[K, V]{key: key, Value: value}, heapBytes, ttl)
+}
+
+func (c *Cache[K, V]) store(e *Entry[K, V], heapBytes int64, ttl time.Duration) {
+	const maxHeapBytes = math.MaxInt64 >> 16 // beyond any real value, and safe to sum
+	e.hash = c.hasher.hash(e.key)
+	e.bytes = c.entryBytes + c.keyBytes(&e.key) + min(max(heapBytes, 0), maxHeapBytes)
+	e.expires = mono.Never
+	if ttl > 0 {
+		e.expires = mono.Now().Add(ttl)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return
+	}
+	c.policy.put(e)
+	c.sweepBy(e.expires)
+}
+
+// Delete removes key. If the key comes back soon, it keeps its frequency.
+func (c *Cache[K, V]) Delete(key K) {
+	hash := c.hasher.hash(key)
+	if c.table.find(hash, key) == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.table.find(hash, key); e != nil {
+		c.policy.discard(e)
+	}
+}
+
+// Clear removes every entry, in a time that does not depend on their number.
+func (c *Cache[K, V]) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.policy.clear()
+}
+
+// Close empties the cache and waits for its goroutines to end. Other calls may
+// run during and after it: reads miss and writes do nothing.
+func (c *Cache[K, V]) Close() {
+	c.mu.Lock()
+	c.closed = true
+	c.policy.clear()
+	c.sweeper.stop()
+	c.mu.Unlock()
+	c.background.Wait()
+}
+
+// Stats returns the current counters. Clear and Close keep Hits and Evictions.
+func (c *Cache[K, V]) Stats() Stats {
+	hits := c.hits.sum()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Stats{Hits: hits, Evictions: c.policy.evictions, Entries: c.policy.entries(), Bytes: c.policy.bytes()}
+}

@@ -1,0 +1,98 @@
+package local
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/mono"
+)
+
+const (
+	// A sweep visits every entry, so the rest between two grows with their
+	// number, which keeps sweeping to a small fixed share of one CPU.
+	minRest      = time.Second
+	restPerEntry = 4 * time.Microsecond
+
+	// sweepChunk is how many entries a sweep frees in one hold of the lock.
+	sweepChunk = 256
+)
+
+// sweeper schedules the sweeps that free expired entries. Nothing runs while
+// nothing has expired.
+type sweeper struct {
+	timer     *time.Timer
+	due       mono.Time // Never if no sweep is scheduled
+	restUntil mono.Time
+}
+
+func (s *sweeper) stop() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// sweepBy schedules a sweep for an entry that expires then. The lock is held.
+func (c *Cache[K, V]) sweepBy(expires mono.Time) {
+	s := &c.sweeper
+	due := max(expires, s.restUntil)
+	if due >= s.due {
+		return
+	}
+	s.stop()
+	s.due = due
+	s.timer = time.AfterFunc(due.Sub(mono.Now()), c.sweep)
+}
+
+func (c *Cache[K, V]) sweep() {
+	now := mono.Now()
+	if !c.beginSweep(now) {
+		return
+	}
+	defer c.background.Done()
+
+	next := mono.Never
+	var expired []*Entry[K, V]
+	for i := range c.table.shards {
+		expired = expired[:0]
+		for e := range c.table.shards[i].Load().entries() {
+			if e.expires <= now {
+				expired = append(expired, e)
+			} else {
+				next = min(next, e.expires)
+			}
+		}
+		for chunk := range slices.Chunk(expired, sweepChunk) {
+			c.discardIfPresent(chunk)
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed {
+		c.sweepBy(next)
+	}
+}
+
+// beginSweep clears the schedule first, so that an entry stored behind the
+// sweep schedules its own.
+func (c *Cache[K, V]) beginSweep(now mono.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return false
+	}
+	c.sweeper.due = mono.Never
+	c.sweeper.restUntil = now.Add(max(minRest, time.Duration(c.policy.entries())*restPerEntry))
+	c.background.Add(1)
+	return true
+}
+
+func (c *Cache[K, V]) discardIfPresent(entries []*Entry[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range entries {
+		if c.table.locate(e.hash, e).entry != nil {
+			c.policy.discard(e)
+		}
+	}
+}
