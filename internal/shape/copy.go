@@ -1,0 +1,228 @@
+package shape
+
+import (
+	"maps"
+	"reflect"
+	"unsafe"
+)
+
+// Copier returns a function that copies a V so that the copy shares no mutable
+// memory with the original. The function is nil if plain assignment does that.
+// ok is false if a V cannot be copied faithfully.
+//
+// A Clone() V method is trusted to make a deep copy. Otherwise the value is
+// taken to be a tree, as decoded values are: two pointers to one place may
+// become pointers to two equal places.
+func Copier[V any]() (copyValue func(*V) V, ok bool) {
+	t := reflect.TypeFor[V]()
+	l, faithful := layoutOf(t), !reaches(t, defiesCopying)
+	if faithful && len(l.mutable) == 0 {
+		return nil, true
+	}
+	if clone := ownClone[V](); clone != nil {
+		return clone, true
+	}
+	if !faithful {
+		return nil, false
+	}
+	return func(src *V) V {
+		dst := *src
+		var c copier
+		c.detach(l, unsafe.Pointer(&dst))
+		return dst
+	}, true
+}
+
+// ownClone returns a call of V's Clone method, or nil if there is none. A zero
+// V is never passed to it, since few Clone methods expect nil.
+func ownClone[V any]() func(*V) V {
+	type cloner interface{ Clone() V }
+	if !Implements[cloner](reflect.TypeFor[V]()) {
+		return nil
+	}
+	return func(src *V) V {
+		if reflect.ValueOf(src).Elem().IsZero() {
+			return *src
+		}
+		if c, ok := any(src).(cloner); ok {
+			return c.Clone()
+		}
+		return any(*src).(cloner).Clone()
+	}
+}
+
+// defiesCopying reports whether following t's references could give a copy
+// that differs from the original.
+func defiesCopying(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Chan, reflect.Func, reflect.UnsafePointer:
+		return true
+	case reflect.Map:
+		// A copied pointer would be another key.
+		if reaches(t.Key(), func(t reflect.Type) bool { return t.Kind() == reflect.Pointer }) {
+			return true
+		}
+	}
+	return decodesItself(t) && reaches(t, mayRelyOnAddress)
+}
+
+// mayRelyOnAddress reports whether a type's own decoder could have pointed
+// part of t at a table entry, a sentinel or a parent node.
+func mayRelyOnAddress(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
+		return t.Kind() == reflect.Pointer && recursive(t)
+	}
+	for field := range t.Fields() {
+		if field.IsExported() || immutable(field.Type) {
+			continue
+		}
+		// Decimal types keep their digits in a private *big.Int.
+		if isInterface(field.Type) || field.Type.Kind() == reflect.Pointer && field.Type.Elem().PkgPath() != "math/big" {
+			return true
+		}
+	}
+	return false
+}
+
+// trackingDepth is the depth at which a copier suspects a cycle and starts to
+// remember its copies. Shallower values do not pay for that.
+const trackingDepth = 64
+
+// A copier makes one deep copy.
+type copier struct {
+	depth  int
+	copies map[identity]unsafe.Pointer
+}
+
+// detach turns the shallow copy at p into a deep one. It only loads and stores
+// through p, which lets the caller keep the value on its stack.
+func (c *copier) detach(l *layout, p unsafe.Pointer) {
+	if c.depth++; c.depth == trackingDepth && c.copies == nil {
+		c.copies = map[identity]unsafe.Pointer{}
+	}
+	for i := range l.mutable {
+		r := &l.mutable[i]
+		at := unsafe.Add(p, r.offset)
+		switch r.kind {
+		case reflect.Array:
+			c.detachEach(r.elem, at, r.typ.Len())
+		case reflect.Slice:
+			s := (*sliceHeader)(at)
+			if s.cap = s.len; s.len > 0 {
+				s.data = c.copyOf(r, s.data, s.len)
+			}
+		case reflect.Interface:
+			c.detachInterface(r.typ, at)
+		default:
+			if target := (*unsafe.Pointer)(at); *target != nil {
+				*target = c.copyOf(r, *target, 1)
+			}
+		}
+	}
+	c.depth--
+}
+
+func (c *copier) detachEach(l *layout, first unsafe.Pointer, n int) {
+	if len(l.mutable) == 0 {
+		return
+	}
+	for i := range uintptr(n) {
+		c.detach(l, unsafe.Add(first, i*l.size))
+	}
+}
+
+// copyOf copies the map, or the n values, that r points at.
+func (c *copier) copyOf(r *ref, src unsafe.Pointer, n int) unsafe.Pointer {
+	id := identity{src, n, r.typ}
+	if c.copies != nil {
+		if dst, ok := c.copies[id]; ok {
+			return dst
+		}
+	}
+	if r.kind == reflect.Map {
+		return c.copyMap(r, id)
+	}
+	dst := shallowCopy(r, src, n)
+	c.remember(id, dst)
+	c.detachEach(r.elem, dst, n)
+	return dst
+}
+
+func (c *copier) remember(id identity, dst unsafe.Pointer) {
+	if c.copies != nil {
+		c.copies[id] = dst
+	}
+}
+
+var (
+	stringType    = reflect.TypeFor[string]()
+	stringMapType = reflect.TypeFor[map[string]string]()
+)
+
+// shallowCopy copies n of r's elements with one allocation.
+func shallowCopy(r *ref, src unsafe.Pointer, n int) unsafe.Pointer {
+	switch {
+	case !r.elem.scanned:
+		return cloneArray[byte](src, n*int(r.elem.size))
+	case r.elem.typ == stringType:
+		return cloneArray[string](src, n)
+	case r.kind == reflect.Pointer:
+		dst := reflect.New(r.elem.typ)
+		dst.Elem().Set(valueAt(r.elem.typ, src))
+		return dst.UnsafePointer()
+	default:
+		// reflect.MakeSlice would allocate the header too.
+		from, to := sliceHeader{src, n, n}, sliceHeader{}
+		dst := valueAt(r.typ, unsafe.Pointer(&to))
+		dst.Grow(n)
+		to.len = n
+		reflect.Copy(dst, valueAt(r.typ, unsafe.Pointer(&from)))
+		return to.data
+	}
+}
+
+func cloneArray[E any](first unsafe.Pointer, n int) unsafe.Pointer {
+	src := unsafe.Slice((*E)(first), n)
+	dst := make([]E, len(src))
+	copy(dst, src)
+	return unsafe.Pointer(unsafe.SliceData(dst))
+}
+
+func (c *copier) copyMap(r *ref, id identity) unsafe.Pointer {
+	if r.typ == stringMapType {
+		return reflect.ValueOf(maps.Clone(*(*map[string]string)(unsafe.Pointer(&id.data)))).UnsafePointer()
+	}
+	word := id.data
+	src := valueAt(r.typ, unsafe.Pointer(&word))
+	dst := reflect.MakeMapWithSize(r.typ, src.Len())
+	c.remember(id, dst.UnsafePointer())
+	key, elem := reflect.New(r.key.typ).Elem(), reflect.New(r.elem.typ)
+	for entry := src.MapRange(); entry.Next(); {
+		key.SetIterKey(entry)
+		elem.Elem().SetIterValue(entry)
+		c.detach(r.elem, elem.UnsafePointer())
+		dst.SetMapIndex(key, elem.Elem())
+	}
+	return dst.UnsafePointer()
+}
+
+// detachInterface replaces the value in the interface at p by a copy. A
+// channel or function found there stays shared; no codec produces one.
+func (c *copier) detachInterface(t reflect.Type, p unsafe.Pointer) {
+	held := dynamicValue(t, p)
+	switch held.(type) {
+	case nil, string, float64, bool, int:
+		return
+	}
+	l := layoutOf(reflect.TypeOf(held))
+	if len(l.mutable) == 0 {
+		return
+	}
+	dst := reflect.New(l.typ)
+	dst.Elem().Set(reflect.ValueOf(held))
+	c.detach(l, dst.UnsafePointer())
+	held = dst.Elem().Interface()
+	// The dynamic type is unchanged, so only the data word is replaced.
+	type words struct{ typ, data unsafe.Pointer }
+	(*words)(p).data = (*words)(unsafe.Pointer(&held)).data
+}
