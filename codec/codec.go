@@ -1,0 +1,31 @@
+// Package codec turns values into bytes and back without losing anything
+// silently. A type that a codec would damage is refused by Check; what shows
+// only in a value, such as a cycle, is an error from Append.
+//
+// [Msgpack] suits most types. [JSON] and [Raw] are here too, and subpackages
+// add Protocol Buffers and compression.
+package codec
+
+// A Codec encodes values of type V. It is safe for concurrent use.
+type Codec[V any] interface {
+	// Name identifies the format. Bytes written under one name are never
+	// given to a codec with another.
+	Name() string
+
+	// Check refuses a V that would be silently damaged, naming the field and
+	// the way out.
+	Check() error
+
+	// Append appends the encoding of v to dst. It never panics.
+	Append(dst []byte, v V) ([]byte, error)
+
+	// Decode returns the value that data encodes, all of it. It never panics,
+	// and neither changes nor keeps data.
+	Decode(data []byte) (V, error)
+}
+
+// A Cloner is a Codec with its own way to copy values.
+type Cloner[V any] interface {
+	// Clone returns a copy that shares no mutable memory with its argument.
+	Clone(V) V
+}

@@ -1,0 +1,134 @@
+package codec
+
+import (
+	"fmt"
+	"reflect"
+	"sync"
+)
+
+// Msgpack returns the default codec, which writes MessagePack with named
+// fields. It keeps nil apart from empty and the exact types inside an any.
+// Times come back in UTC.
+//
+// A field tagged `msgpack:"-"` is left out, and `msgpack:"name"` renames one.
+// Types with their own msgpack, binary, gob or text methods are written by
+// them. The msgpack package's global registry is neither read nor changed.
+func Msgpack[V any]() Codec[V] {
+	t := reflect.TypeFor[V]()
+	c := &msgpackCodec[V]{}
+	c.plan, c.refusal = planner{}.plan(t, t.String())
+	c.scratch.New = func() any {
+		s := &scratch[V]{writer: newWriter(), reader: newReader()}
+		s.reflected = reflect.ValueOf(&s.value).Elem()
+		return s
+	}
+	return c
+}
+
+type msgpackCodec[V any] struct {
+	plan    *plan
+	refusal error
+	scratch sync.Pool
+}
+
+// scratch is all that a call needs on the heap. One that met an error is
+// dropped rather than cleaned.
+type scratch[V any] struct {
+	value     V
+	reflected reflect.Value // value, addressable
+	writer    *writer
+	reader    *reader
+}
+
+func (c *msgpackCodec[V]) release(s *scratch[V]) {
+	var zero V
+	s.value, s.writer.buf, s.reader.rest = zero, nil, nil
+	c.scratch.Put(s)
+}
+
+func (c *msgpackCodec[V]) Name() string { return "msgpack" }
+
+func (c *msgpackCodec[V]) Check() error { return c.refusal }
+
+func (c *msgpackCodec[V]) Append(dst []byte, v V) (out []byte, err error) {
+	if out = dst; c.refusal != nil {
+		return dst, c.refusal
+	}
+	defer finish[V]("encode", &err)
+	s := c.scratch.Get().(*scratch[V])
+	s.value, s.writer.buf, s.writer.start = v, dst, len(dst)
+	if err := c.plan.write(s.writer, s.reflected); err != nil {
+		return dst, err
+	}
+	out = s.writer.buf
+	c.release(s)
+	return out, nil
+}
+
+func (c *msgpackCodec[V]) Decode(data []byte) (v V, err error) {
+	if c.refusal != nil {
+		return v, c.refusal
+	}
+	defer finish[V]("decode", &err)
+	s := c.scratch.Get().(*scratch[V])
+	s.reader.reset(data)
+	if err := c.plan.read(s.reader, s.reflected); err != nil {
+		return v, err
+	}
+	if err := s.reader.end(); err != nil {
+		return v, err
+	}
+	v = s.value
+	c.release(s)
+	return v, nil
+}
+
+// A plan writes and reads one type. It stands in for the msgpack package's
+// own reflection, which drops fields, truncates numbers and has no limits.
+type plan struct {
+	write func(*writer, reflect.Value) error // the value is addressable
+	read  func(*reader, reflect.Value) error // the value is addressable and zero
+
+	// minBytes is a lower bound on the encoding, not counting what lies in
+	// slices and maps or behind pointers.
+	minBytes int
+}
+
+// planner holds the plans begun so far, which ties up recursive types.
+type planner map[reflect.Type]*plan
+
+// plan returns the plan for t, or the reason why the field at path has none.
+func (ps planner) plan(t reflect.Type, path string) (*plan, error) {
+	if p, ok := ps[t]; ok {
+		return p, nil
+	}
+	p := &plan{minBytes: 1}
+	ps[t] = p
+	if p.useOwnMethods(t) || p.useScalar(t) {
+		return p, nil
+	}
+	switch t.Kind() {
+	case reflect.Struct:
+		return p, ps.planStruct(p, t, path)
+	case reflect.Pointer:
+		return p, ps.planPointer(p, t, path)
+	case reflect.Slice:
+		return p, ps.planSlice(p, t, path)
+	case reflect.Array:
+		return p, ps.planArray(p, t, path)
+	case reflect.Map:
+		return p, ps.planMap(p, t, path)
+	case reflect.Interface:
+		if t.NumMethod() > 0 {
+			return nil, refuse(path, "the type inside interface %s cannot be restored; use a concrete type, %s", t, orLeaveOut)
+		}
+		p.write, p.read = writeAny, readAny
+		return p, nil
+	default:
+		return nil, refuse(path, "%s cannot be encoded; use another type, %s", t, orLeaveOut)
+	}
+}
+
+const orLeaveOut = "or tag the field `msgpack:\"-\"` to leave it out"
+
+func mismatch(t reflect.Type) error { return fmt.Errorf("the data does not hold a %s", t) }

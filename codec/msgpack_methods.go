@@ -1,0 +1,147 @@
+package codec
+
+import (
+	"bytes"
+	"encoding"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/tiercache/tiercache/internal/shape"
+)
+
+// These match encoding/gob's interfaces, without linking that package.
+type (
+	gobEncoder interface{ GobEncode() ([]byte, error) }
+	gobDecoder interface{ GobDecode([]byte) error }
+)
+
+// useOwnMethods completes p if t encodes and decodes itself. Text comes last
+// because it tends to drop detail, such as the precision of a big.Float.
+func (p *plan) useOwnMethods(t reflect.Type) bool {
+	if t == timeType || t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface {
+		return false
+	}
+	return useMethods(p, t, nestedForm, encodeCustom, decodeCustom) ||
+		useMethods(p, t, nestedForm, msgpack.Marshaler.MarshalMsgpack, msgpack.Unmarshaler.UnmarshalMsgpack) ||
+		useMethods(p, t, binaryForm, encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary) ||
+		useMethods(p, t, binaryForm, gobEncoder.GobEncode, gobDecoder.GobDecode) ||
+		useMethods(p, t, textForm, encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText)
+}
+
+// hasOwn reports whether t has the methods of I, and not by embedding.
+func hasOwn[I any](t reflect.Type) bool { return shape.Implements[I](t) && !shape.Embeds[I](t) }
+
+func useMethods[M, U any](p *plan, t reflect.Type, form methodForm, marshal func(M) ([]byte, error), unmarshal func(U, []byte) error) bool {
+	if !hasOwn[M](t) || !hasOwn[U](t) {
+		return false
+	}
+	// A zero struct, slice or map bypasses the methods, many of which cannot
+	// read back what they write for it (uuid.NullUUID is one).
+	zeroCode, bypass := msgpcode.Nil, nilable(t)
+	if t.Kind() == reflect.Struct {
+		zeroCode, bypass = msgpcode.FixedMapLow, true
+	}
+	p.write = func(w *writer, v reflect.Value) error {
+		if bypass && v.IsZero() {
+			return w.WriteByte(zeroCode)
+		}
+		data, err := marshal(v.Addr().Interface().(M))
+		if err != nil {
+			return err
+		}
+		return form.write(w, data)
+	}
+	p.read = func(r *reader, v reflect.Value) error {
+		if bypass && r.accept(zeroCode) {
+			return nil
+		}
+		data, err := form.read(r)
+		if err != nil {
+			return err
+		}
+		if t.Kind() == reflect.Map {
+			v.Set(reflect.MakeMap(t))
+		}
+		// The method gets a copy, since it might keep or change it.
+		return unmarshal(v.Addr().Interface().(U), bytes.Clone(data))
+	}
+	return true
+}
+
+// A methodForm frames the bytes that a type's own method returned.
+type methodForm struct {
+	write func(*writer, []byte) error
+	read  func(*reader) ([]byte, error)
+}
+
+var (
+	binaryForm = methodForm{(*writer).encodeBinary, (*reader).bytes}
+	textForm   = methodForm{func(w *writer, text []byte) error { return w.EncodeString(string(text)) }, (*reader).bytes}
+	nestedForm = methodForm{writeNested, readNested}
+)
+
+func writeNested(w *writer, data []byte) error {
+	if err := w.EncodeExtHeader(ownMethodsExt, len(data)); err != nil {
+		return err
+	}
+	_, err := w.Write(data)
+	return err
+}
+
+// readNested checks lengths and depth first, because the type's method will
+// hand the bytes to a decoder that believes them.
+func readNested(r *reader) ([]byte, error) {
+	id, body, err := r.extension()
+	if err != nil {
+		return nil, err
+	}
+	if id != ownMethodsExt {
+		return nil, unknownExtension(id)
+	}
+	return body, r.within(body, func() (err error) {
+		for err == nil && len(r.rest) > 0 {
+			err = r.skip()
+		}
+		return err
+	})
+}
+
+// skip consumes one value of any type.
+func (r *reader) skip() (err error) {
+	items := 0
+	switch code := r.peek(); {
+	case isArray(code):
+		items, err = r.enterArray(1)
+		defer r.leave()
+	case isMap(code):
+		items, err = r.enterMap(2)
+		items *= 2
+		defer r.leave()
+	case msgpcode.IsString(code) || msgpcode.IsBin(code):
+		_, err = r.bytes()
+	case msgpcode.IsExt(code):
+		_, _, err = r.extension()
+	default:
+		err = r.Skip()
+	}
+	for ; items > 0 && err == nil; items-- {
+		err = r.skip()
+	}
+	return err
+}
+
+func encodeCustom(v msgpack.CustomEncoder) ([]byte, error) {
+	var buf bytes.Buffer
+	err := v.EncodeMsgpack(msgpack.NewEncoder(&buf))
+	return buf.Bytes(), err
+}
+
+func decodeCustom(v msgpack.CustomDecoder, data []byte) error {
+	source := bytes.NewReader(data)
+	if err := v.DecodeMsgpack(msgpack.NewDecoder(source)); err != nil {
+		return err
+	}
+	return trailing(source.Len())
+}
