@@ -1,0 +1,31 @@
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+TEST_FLAGS := -race -count=1 -timeout=20m
+
+# Every package of every module in go.work.
+PACKAGES = $(shell go list -m -f '{{.Dir}}/...' | sed 's|^$(CURDIR)|.|')
+
+# A test that lacks its server fails instead of skipping.
+WITH_SERVERS = TIERCACHE_REQUIRE_SERVERS=1 PATH="$$(scripts/postgres-bin.sh):$$PATH"
+
+.PHONY: test test-servers test-tools lint cross
+
+# Every module's tests, under the race detector, on real servers.
+test: test-tools
+	$(WITH_SERVERS) go test $(TEST_FLAGS) $(PACKAGES)
+
+# The library's tests on Redis 6.2, Redis 8 and Valkey. Needs micromamba.
+test-servers: test-tools
+	$(WITH_SERVERS) scripts/test-servers.sh $(TEST_FLAGS) ./...
+
+test-tools:
+	@scripts/install-test-tools.sh
+
+lint:
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "Run gofmt on: $$unformatted"; exit 1; }
+	go vet $(PACKAGES)
+	go run $(GOLANGCI_LINT) run $(PACKAGES)
+
+cross:
+	for target in linux/amd64 linux/386 darwin/arm64 windows/amd64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit 1; \
+	done
