@@ -1,0 +1,83 @@
+package bloom
+
+import (
+	"encoding/binary"
+	"iter"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// These constants and the hash below are the Redis format, which docs/bloom.md
+// describes. The scripts repeat blockBytes and maxHashes.
+const (
+	shardCount = 12
+	blockBits  = 1024
+	blockBytes = blockBits / 8
+	maxHashes  = 30
+)
+
+// hash places a key: in one shard, in one block of that shard's bitmap, and on
+// some bits of that block. One read of the block therefore answers a lookup.
+type hash uint64
+
+func hashOf(text []byte) hash { return hash(xxhash.Sum64(text)) }
+
+// shard does not depend on the filter's size, so a node needs no parameters to
+// send a key to the right place.
+func (h hash) shard() int { return int(uint32(h>>32) % shardCount) }
+
+// selector, modulo the shard's number of blocks, is the key's block.
+func (h hash) selector() uint32 { return uint32(h) }
+
+// bits yields the key's first n bit numbers: six 10-bit fields from each output
+// of a SplitMix64 generator seeded with the hash.
+func (h hash) bits(n int) iter.Seq[uint16] {
+	return func(yield func(uint16) bool) {
+		state, word := uint64(h), uint64(0)
+		for i := range n {
+			if i%6 == 0 {
+				state += 0x9e3779b97f4a7c15
+				word = (state ^ state>>30) * 0xbf58476d1ce4e5b9
+				word = (word ^ word>>27) * 0x94d049bb133111eb
+				word ^= word >> 31
+			}
+			if !yield(uint16(word % blockBits)) {
+				return
+			}
+			word /= blockBits
+		}
+	}
+}
+
+// setIn sets the key's bits in a shard's bitmap, numbered as SETBIT numbers them.
+func (h hash) setIn(bitmap []byte, l layout) {
+	block := bitmap[int(h.selector()%l.blocks)*blockBytes:]
+	for bit := range h.bits(l.hashes) {
+		block[bit/8] |= 0x80 >> (bit % 8)
+	}
+}
+
+// isIn reports whether all of the key's bits are set in its block.
+func (h hash) isIn(block string, l layout) bool {
+	for bit := range h.bits(l.hashes) {
+		if block[bit/8]&(0x80>>(bit%8)) == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// appendSelector encodes the key for lookup.lua.
+func (h hash) appendSelector(dst []byte) []byte {
+	return binary.BigEndian.AppendUint32(dst, h.selector())
+}
+
+// appendProbe encodes the key for add.lua, which uses as many of the bit
+// numbers as the layout in Redis asks for.
+func (h hash) appendProbe(dst []byte) []byte {
+	dst = h.appendSelector(dst)
+	for bit := range h.bits(maxHashes) {
+		dst = binary.BigEndian.AppendUint16(dst, bit)
+	}
+	return dst
+}

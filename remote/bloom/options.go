@@ -1,0 +1,62 @@
+package bloom
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// MaxBits is the size of the largest filter: 4 GiB, which holds over three
+	// billion keys at 1%.
+	MaxBits = 1 << 35
+	// MinFalsePositiveRate is the lowest rate that a filter can be sized for.
+	MinFalsePositiveRate = 1e-9
+	// MaxFalsePositiveRate is the highest.
+	MaxFalsePositiveRate = 0.5
+)
+
+// Options configures a Filter. A zero field means its default.
+//
+// Capacity and FalsePositiveRate only size what this node's Rebuild builds. All
+// other calls use the size that they find in Redis.
+type Options struct {
+	// Capacity is the number of keys to make room for. A filter takes more, at a
+	// rising false-positive rate. The default is one million.
+	Capacity int64
+	// FalsePositiveRate is the share of absent keys that get "maybe" from a
+	// filter at its capacity. The default is 0.01.
+	FalsePositiveRate float64
+	// Timeout is the longest wait for one reply from Redis, whatever the client's
+	// own options. Rebuild allows at least 10 s. The default is 250 ms.
+	Timeout time.Duration
+}
+
+// resolve fills in the defaults, reports every bad option and sizes the filter.
+func (o *Options) resolve() (layout, error) {
+	o.Capacity = cmp.Or(o.Capacity, 1_000_000)
+	o.FalsePositiveRate = cmp.Or(o.FalsePositiveRate, 0.01)
+	o.Timeout = cmp.Or(o.Timeout, 250*time.Millisecond)
+
+	var errs []error
+	if o.Capacity < 0 {
+		errs = append(errs, fmt.Errorf("option Capacity must be positive, not %d", o.Capacity))
+	}
+	if rate := o.FalsePositiveRate; !(rate >= MinFalsePositiveRate && rate <= MaxFalsePositiveRate) {
+		errs = append(errs, fmt.Errorf("option FalsePositiveRate must be from %g to %g, not %g",
+			MinFalsePositiveRate, MaxFalsePositiveRate, rate))
+	}
+	var l layout
+	if len(errs) == 0 {
+		var ok bool
+		if l, ok = plan(o.Capacity, o.FalsePositiveRate); !ok {
+			errs = append(errs, fmt.Errorf("option Capacity %d at a FalsePositiveRate of %g needs more than the limit of %d bits",
+				o.Capacity, o.FalsePositiveRate, int64(MaxBits)))
+		}
+	}
+	if o.Timeout < 0 {
+		errs = append(errs, fmt.Errorf("option Timeout must be positive, not %v", o.Timeout))
+	}
+	return l, errors.Join(errs...)
+}
