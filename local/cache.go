@@ -88,7 +88,7 @@ func New[K comparable, V any](opts Options) (*Cache[K, V], error) {
 		sweeper:    sweeper{due: mono.Never},
 	}
 	c.table.clear()
-	c.policy = policy[K, V]{limits: opts, table: &c.table, background: &c.background}
+	c.policy = policy[K, V]{limits: opts, table: &c.table, background: &c.background, admitted: firstAdmitted}
 	return c, nil
 }
 
@@ -124,7 +124,7 @@ func (c *Cache[K, V]) Touch(e *Entry[K, V]) {
 
 // Put stores value, which references heapBytes of heap beyond its own size.
 // A ttl of zero or less never expires. The value is visible when Put returns,
-// unless it is larger than the whole cache; the old value is gone either way.
+// unless it could not fit even alone; the old value is gone either way.
 func (c *Cache[K, V]) Put(key K, value V, heapBytes int64, ttl time.Duration) {
 	c.store(&Entry[K, V]{key: key, Value: value}, heapBytes, ttl)
 }

@@ -8,19 +8,21 @@ import (
 	"github.com/tiercache/tiercache/internal/mono"
 )
 
-// maxHits is where an entry's count stops, so that readers of a hot entry
-// only read it.
-const maxHits = 3
+// standing is how far an entry has got towards the main region.
+type standing uint32
+
+const (
+	unproven      standing = iota
+	reused                 // its key was stored before
+	firstAdmitted          // and above: admitted by that judge; by an earlier one, it counts as reused
+)
 
 // Entry is one stored value. A later Put of its key makes a new Entry.
 type Entry[K comparable, V any] struct {
 	// What a hit reads comes first, to share a cache line.
-	key  K
-	hits atomic.Uint32 // since the policy last took them
-
-	// Guarded by the cache's lock.
-	inMain bool
-	reused bool // the key was wanted more than once
+	key      K
+	hit      atomic.Bool // since the policy last looked
+	standing standing    // guarded by the cache's lock
 
 	// Value must not be changed.
 	Value V
@@ -32,18 +34,11 @@ type Entry[K comparable, V any] struct {
 	prev, next *Entry[K, V] // guarded by the cache's lock
 }
 
+// touch writes only if it must, so that readers of a hot entry only read it.
 func (e *Entry[K, V]) touch() {
-	if e.hits.Load() < maxHits {
-		e.hits.Add(1)
+	if !e.hit.Load() {
+		e.hit.Store(true)
 	}
-}
-
-// takeHits returns the hits since the last call.
-func (e *Entry[K, V]) takeHits() int {
-	if e.hits.Load() == 0 {
-		return 0
-	}
-	return int(min(e.hits.Swap(0), maxHits))
 }
 
 // entryBytes is the heap that an entry takes before anything it references.
@@ -90,4 +85,19 @@ func (q *queue[K, V]) remove(e *Entry[K, V]) {
 func (q *queue[K, V]) requeue(e *Entry[K, V]) {
 	q.remove(e)
 	q.push(e)
+}
+
+// takeAll moves every entry of other to the end of q.
+func (q *queue[K, V]) takeAll(other *queue[K, V]) {
+	switch {
+	case other.len == 0:
+	case q.len == 0:
+		*q = *other
+	default:
+		q.newest.next, other.oldest.prev = other.oldest, q.newest
+		q.newest = other.newest
+		q.len += other.len
+		q.bytes += other.bytes
+	}
+	*other = queue[K, V]{}
 }

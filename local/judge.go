@@ -12,11 +12,15 @@ const (
 	// that cannot fit, so its rejection says that the batch has been judged.
 	endOfBatch = 0
 
-	// Ristretto's heap: the queue and shards, a counter of its sketch and
+	// The sketch has the next power of two above this many counters an entry.
+	countersPerEntry = 6
+
+	// Ristretto's heap: its queue and shards, a counter with its share of the
 	// doorkeeper, and the mean for an item in its two maps.
 	judgeFixedBytes = 300 << 10
-	counterBytes    = 4
+	counterBytes    = 3
 	judgeItemBytes  = 136
+	maxSketchBytes  = 2 * countersPerEntry * counterBytes // an entry
 
 	// neverTick is the longest pause, in seconds, that is safe to ask of
 	// ristretto's expiry ticker. No item has a TTL, so it has nothing to do.
@@ -44,18 +48,14 @@ type judge struct {
 }
 
 // newJudge returns a judge for a cache of about that many entries.
-func newJudge(entries, batch int64) *judge {
-	// Ristretto rounds its sketch up to a power of two, and halves the counts
-	// after NumCounters accesses.
-	counters := max(entries*T.Counters, 64)
-	j := &judge{
-		bytes: judgeFixedBytes + counterBytes<<bits.Len64(uint64(counters-1)),
-		done:  make(chan struct{}, 1),
-	}
+func newJudge(entries, batchLen int64) *judge {
+	counters := int64(1) << bits.Len64(uint64(entries*countersPerEntry))
+	j := &judge{bytes: judgeFixedBytes + counters*counterBytes, done: make(chan struct{}, 1)}
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
-		NumCounters:            counters,
+		// Ristretto rounds this up again. Asking for more would double its doorkeeper.
+		NumCounters:            counters * 5 / 6,
 		MaxCost:                1,
-		BufferItems:            batch * T.Buf,
+		BufferItems:            4 * batchLen,
 		IgnoreInternalCost:     true,
 		TtlTickerDurationInSec: neverTick,
 		OnEvict:                func(item *ristretto.Item[struct{}]) { j.evicted = append(j.evicted, item.Key) },
@@ -76,18 +76,21 @@ func (j *judge) onReject(item *ristretto.Item[struct{}]) {
 	j.rejected = append(j.rejected, item.Key)
 }
 
-// count notes accesses to a key, for the next batch. A cache that is not
-// evicting sends no batches, so past a limit they are dropped.
-func (j *judge) count(hash uint64, times int) {
+// count notes an access to a key, for the next batch. A cache that is not
+// evicting sends no batches, so past a limit accesses are dropped.
+func (j *judge) count(hash uint64) {
 	const limit = 16 * maxBatch
-	for range min(times, limit-len(j.accesses)) {
-		j.accesses = append(j.accesses, hash)
+	if len(j.accesses) < limit {
+		// Twice, since ristretto's doorkeeper swallows the first and forgets it at each halving.
+		j.accesses = append(j.accesses, hash, hash)
 	}
 }
 
-// release notes that an entry left the main region, for the next batch.
-func (j *judge) release(hash uint64) {
+// release notes that an entry left the main region, for the next batch. It
+// returns how many are waiting.
+func (j *judge) release(hash uint64) int {
 	j.departed = append(j.departed, hash)
+	return len(j.departed)
 }
 
 // begin starts a batch, once the last one's verdicts were taken. Ristretto's
