@@ -187,8 +187,9 @@ func (s *Server) setFrozen(frozen bool) {
 func (s *Server) running() bool { return s.process.alive() && !s.process.paused }
 
 // try runs one command on a connection of its own, so that none outlives a restart.
+// It is resent if need be, since a sentinel cuts all connections of a server it promotes.
 func (s *Server) try(args ...any) (any, error) {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr, Protocol: 2, MaxRetries: -1, ReadTimeout: patience})
+	client := redis.NewClient(&redis.Options{Addr: s.Addr, Protocol: 2, ReadTimeout: patience})
 	defer client.Close()
 	return client.Do(context.Background(), args...).Result()
 }
