@@ -81,22 +81,17 @@ func (f *Filter[K]) lookUp(ctx context.Context, hashes []hash, maybe []bool) err
 		return err
 	}
 	var layouts [shardCount]layout
-	var blocks [shardCount]string
+	var blocks [shardCount][]string
 	for i, r := range requests {
 		if l, ok := parseLayout(out.results[i][0]); ok {
-			layouts[r.shard], blocks[r.shard] = l, out.results[i][1]
+			layouts[r.shard], blocks[r.shard] = l, out.results[i][1:]
 		}
 	}
-	var counts [shardCount]int
-	for _, h := range hashes {
-		counts[h.shard()]++
-	}
-	var read [shardCount]int
 	for i, h := range hashes {
-		// A bitmap that is gone gives too few bytes.
-		if s := h.shard(); len(blocks[s]) == counts[s]*blockBytes {
-			maybe[i] = h.isIn(blocks[s][read[s]:], layouts[s])
-			read[s] += blockBytes
+		if s := h.shard(); len(blocks[s]) > 0 {
+			block := blocks[s][0]
+			maybe[i] = len(block) != blockBytes || h.isIn(block, layouts[s])
+			blocks[s] = blocks[s][1:]
 		}
 	}
 	return nil

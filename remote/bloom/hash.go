@@ -10,8 +10,8 @@ import (
 // These constants and the hash below are the Redis format, which docs/bloom.md
 // describes. The scripts repeat blockBytes and maxHashes.
 const (
-	shardCount = 12
-	blockBits  = 1024
+	shardCount = 6
+	blockBits  = 512
 	blockBytes = blockBits / 8
 	maxHashes  = 30
 )
@@ -29,13 +29,13 @@ func (h hash) shard() int { return int(uint32(h>>32) % shardCount) }
 // selector, modulo the shard's number of blocks, is the key's block.
 func (h hash) selector() uint32 { return uint32(h) }
 
-// bits yields the key's first n bit numbers: six 10-bit fields from each output
+// bits yields the key's first n bit numbers: seven 9-bit fields from each output
 // of a SplitMix64 generator seeded with the hash.
 func (h hash) bits(n int) iter.Seq[uint16] {
 	return func(yield func(uint16) bool) {
 		state, word := uint64(h), uint64(0)
 		for i := range n {
-			if i%6 == 0 {
+			if i%7 == 0 {
 				state += 0x9e3779b97f4a7c15
 				word = (state ^ state>>30) * 0xbf58476d1ce4e5b9
 				word = (word ^ word>>27) * 0x94d049bb133111eb

@@ -11,8 +11,8 @@ import (
 // maxBlocks is the most blocks that a shard can have.
 const maxBlocks = MaxBits / shardCount / blockBits
 
-// rateMargin aims a little below the configured rate, which covers chance and
-// what expectedRate leaves out, for about 2% more memory.
+// rateMargin aims a little below the configured rate, which covers chance for
+// about 2% more memory.
 const rateMargin = 0.9
 
 // layout is the shape of one shard's bitmap.
@@ -51,9 +51,18 @@ func expectedRate(load float64, hashes int) float64 {
 	for keys := math.Floor(max(1, load-spread)); keys < load+spread; keys++ {
 		logFactorial, _ := math.Lgamma(keys + 1)
 		chance := math.Exp(keys*math.Log(load) - load - logFactorial)
-		rate += chance * math.Pow(fillOf(keys, hashes), float64(hashes))
+		rate += chance * blockRate(keys, hashes)
 	}
 	return min(rate, 1)
+}
+
+// blockRate is the false-positive rate of a block with that many keys: the mean
+// of fill^hashes, to second order in the variance of the fill.
+func blockRate(keys float64, hashes int) float64 {
+	fill, k := fillOf(keys, hashes), float64(hashes)
+	empty, draws := 1-fill, keys*k/blockBits
+	variance := empty * (1 - (1+draws)*empty) / blockBits
+	return math.Pow(fill, k) * (1 + k*(k-1)/2*variance/(fill*fill))
 }
 
 // fillOf is the expected share of set bits in a block with that many keys.

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// MaxBits is the size of the largest filter: 4 GiB, which holds over three
-	// billion keys at 1%.
-	MaxBits = 1 << 35
+	// MaxBits is the size of the largest filter: 3 GiB, which holds 2.5 billion
+	// keys at 1%.
+	MaxBits = 6 << 32
 	// MinFalsePositiveRate is the lowest rate that a filter can be sized for.
 	MinFalsePositiveRate = 1e-9
 	// MaxFalsePositiveRate is the highest.

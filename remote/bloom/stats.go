@@ -24,7 +24,7 @@ type Stats struct {
 	FalsePositiveRate float64
 }
 
-// Stats reports how full the filter is, in one round trip. Filters above 3 MiB
+// Stats reports how full the filter is, in one round trip. Filters above 1.5 MiB
 // are sampled. It also checks the whole filter for a rollback.
 func (f *Filter[K]) Stats(ctx context.Context) (Stats, error) {
 	out, err := f.store.run(ctx, f.store.timeout, statsScript, everyShard())

@@ -29,7 +29,7 @@ var (
 	//go:embed lua/rebuild.lua
 	rebuildSource string
 
-	lookupScript  = script{redis.NewScript(preludeSource + lookupSource), 2, 2}
+	lookupScript  = script{redis.NewScript(preludeSource + lookupSource), 2, 1}
 	addScript     = script{redis.NewScript(preludeSource + addSource), 3, 0}
 	statsScript   = script{redis.NewScript(preludeSource + statsSource), 3, 4}
 	rebuildScript = script{redis.NewScript(preludeSource + rebuildSource), 5, 1}
@@ -41,7 +41,7 @@ const auditPeriod = time.Second
 type script struct {
 	*redis.Script
 	keys    int // how many of the shard's keys it uses
-	results int // how many strings it returns after the prelude's two
+	results int // the fewest strings that it returns after the prelude's two
 }
 
 // request is one run of a script on one shard.
@@ -114,7 +114,7 @@ func (s *store) roundTrip(ctx context.Context, sc script, requests []request) (o
 	out := outcome{results: make([][]string, len(requests))}
 	for i, r := range requests {
 		reply, err := cmds[i].StringSlice()
-		if err != nil || len(reply) != 2+sc.results || len(reply[0]) < epochDigits {
+		if err != nil || len(reply) < 2+sc.results || len(reply[0]) < epochDigits {
 			failure = cmp.Or(failure, err, fmt.Errorf("unexpected reply for %s", s.shards[r.shard].keys[0]))
 			continue
 		}

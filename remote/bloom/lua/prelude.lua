@@ -5,7 +5,7 @@
 -- Every reply starts with the shard's position, then 'rolled back' or ''.
 local call, format = redis.call, string.format
 local state, liveBits, nextBits = KEYS[1], KEYS[2], KEYS[3]
-local blockBytes, historyLength = 128, 1024
+local blockBytes = 64
 
 -- A write that changes nothing. A replica refuses it, so stale bits are never
 -- read, and a full server lets a script finish once it has begun to write.
@@ -14,7 +14,8 @@ local function requireMaster() call('HDEL', state, '') end
 local fields = call('HMGET', state, 'position', 'live')
 local position, live, verdict = fields[1], fields[2], ''
 
--- Most calls know the position already, and skip all of the following.
+-- Most lookups know the position already, and skip all of the following.
+-- Only they come without the next bitmap's key.
 local advance
 if ARGV[1] ~= position or ARGV[2] ~= '' or nextBits then
   local function parse(p) return tonumber(string.sub(p, 1, 16)), tonumber(string.sub(p, 18, 33)) end
@@ -27,21 +28,32 @@ if ARGV[1] ~= position or ARGV[2] ~= '' or nextBits then
   local epoch, count
   if position then epoch, count = parse(position) else epoch, count = now(), 0 end
 
-  -- Records a write. Its time tells it from a write of the same number that was undone.
+  -- The history holds the last 8 digits of each write's time, which tell it from
+  -- an undone write of the same number. It is a ring of pages, one to a field.
+  local pages, pageWrites = 1024, 64
+  local function pageOf(n) return math.floor((n - 1) / pageWrites) end
+  local function placeOf(n) return format('%d', pageOf(n) % pages), (n - 1) % pageWrites * 8 end
+  local function wasUndone(n, seen)
+    if n > count then return true end
+    if pageOf(count) - pageOf(n) >= pages then return false end
+    local field, at = placeOf(n)
+    return string.sub(call('HGET', state, field) or '', at + 1, at + 8) ~= string.sub(seen, -8)
+  end
+
+  -- Records a write.
   advance = function()
     count = count + 1
-    position = format('%016d-%016d-%d', epoch, count, now())
-    call('HSET', state, 'position', position, format('%d', count % historyLength), position)
+    position = format('%016d-%016d-%016d', epoch, count, now())
+    local field, at = placeOf(count)
+    local page = string.sub(call('HGET', state, field) or '', 1, at) .. string.sub(position, -8)
+    call('HSET', state, 'position', position, field, page)
   end
 
   local newEpoch = epoch
   for seen in string.gmatch(ARGV[1], '[^,]+') do
     local e, n = parse(seen)
     newEpoch = math.max(newEpoch, n > 0 and e + 1 or e)
-    if position and (e > epoch or e == epoch and n > 0 and (n > count or
-        count - n < historyLength and call('HGET', state, format('%d', n % historyLength)) ~= seen)) then
-      verdict = 'rolled back'
-    end
+    if position and (e > epoch or e == epoch and n > 0 and wasUndone(n, seen)) then verdict = 'rolled back' end
   end
   if not position then
     epoch, live = newEpoch, false
