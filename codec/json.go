@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+
+	"github.com/tiercache/tiercache/codec/internal/fault"
 )
 
 // JSON returns a codec on encoding/json, for types that are written for it. It
@@ -33,10 +35,11 @@ func (c *jsonCodec[V]) Name() string { return "json" }
 func (c *jsonCodec[V]) Check() error { return c.refusal }
 
 func (c *jsonCodec[V]) Append(dst []byte, v V) (out []byte, err error) {
-	if out = dst; c.refusal != nil {
+	if c.refusal != nil {
 		return dst, c.refusal
 	}
-	defer finish[V]("encode", &err)
+	out = dst //nolint:wastedassign // it is the result after a panic
+	defer fault.Report[V]("encode", &err)
 	inspector := jsonInspector{shapes: c.shapes}
 	if err := inspector.inspect(reflect.ValueOf(&v).Elem()); err != nil {
 		return dst, err
@@ -55,7 +58,7 @@ func (c *jsonCodec[V]) Decode(data []byte) (v V, err error) {
 	if c.refusal != nil {
 		return v, c.refusal
 	}
-	defer finish[V]("decode", &err)
+	defer fault.Report[V]("decode", &err)
 	// A Decoder works on its own copy of data, which UnmarshalJSON methods may keep.
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()

@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/tiercache/tiercache/internal/shape"
@@ -86,7 +87,28 @@ func (s *jsonSurvey) checkMap(t reflect.Type, path string) error {
 	if err := s.check(t.Key(), path+"[key]"); err != nil {
 		return err
 	}
+	if needsAddress(t.Elem()) {
+		return refuse(path, "JSON skips methods with pointer receivers inside a map; make the elements *%s", t.Elem())
+	}
 	return s.check(t.Elem(), path+"[]")
+}
+
+// needsAddress reports whether part of t marshals itself only through a pointer.
+func needsAddress(t reflect.Type) bool {
+	switch {
+	case shape.Implements[json.Marshaler](t):
+		return !t.Implements(reflect.TypeFor[json.Marshaler]())
+	case shape.Implements[encoding.TextMarshaler](t):
+		return !t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	case t.Kind() == reflect.Array:
+		return needsAddress(t.Elem())
+	case t.Kind() == reflect.Struct:
+		return slices.ContainsFunc(slices.Collect(t.Fields()), func(field reflect.StructField) bool {
+			return !jsonDrops(field) && needsAddress(field.Type)
+		})
+	default:
+		return false
+	}
 }
 
 func (s *jsonSurvey) checkStruct(t reflect.Type, path string) error {

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -24,6 +25,9 @@ func (in *jsonInspector) inspect(v reflect.Value) error {
 		return inspectTime(v)
 	}
 	known := in.shapes[v.Type()]
+	if known.opaque && v.Kind() == reflect.Struct {
+		return inspectWrappedTimes(v)
+	}
 	if known.opaque || nilable(v.Type()) && v.IsNil() {
 		return nil
 	}
@@ -62,6 +66,15 @@ func inspectTime(v reflect.Value) error {
 	return nil
 }
 
+func inspectWrappedTimes(v reflect.Value) (err error) {
+	for i := 0; err == nil && i < v.NumField(); i++ {
+		if v.Field(i).Type() == timeType {
+			err = inspectTime(v.Field(i))
+		}
+	}
+	return err
+}
+
 func (in *jsonInspector) inspectAny(held reflect.Value) error {
 	switch held.Interface().(type) {
 	case bool, float64, string:
@@ -82,11 +95,7 @@ func (in *jsonInspector) inspectInside(v reflect.Value) (err error) {
 		}
 		return in.inspect(v.Elem())
 	case v.Kind() == reflect.Map:
-		for entry := v.MapRange(); err == nil && entry.Next(); {
-			if err = in.inspect(entry.Key()); err == nil {
-				err = in.inspect(entry.Value())
-			}
-		}
+		return in.inspectMap(v)
 	case v.Type().Elem().Kind() == reflect.Uint8:
 		in.bytes += v.Len()
 	default:
@@ -95,6 +104,23 @@ func (in *jsonInspector) inspectInside(v reflect.Value) (err error) {
 		}
 	}
 	return err
+}
+
+func (in *jsonInspector) inspectMap(v reflect.Value) error {
+	instants := map[time.Time]bool{}
+	for key, elem := range v.Seq2() {
+		if err := cmp.Or(in.inspect(key), in.inspect(elem)); err != nil {
+			return err
+		}
+		if key.Type() == timeType {
+			instant := key.Interface().(time.Time).UTC()
+			if instants[instant] {
+				return errKeysMerge
+			}
+			instants[instant] = true
+		}
+	}
+	return nil
 }
 
 // toUTC moves the times in a decoded value to UTC. encoding/json gives them

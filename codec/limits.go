@@ -56,17 +56,6 @@ func (t *trail) leave() {
 	*t = (*t)[:last]
 }
 
-// finish is deferred by every call that runs a type's own methods. It turns a
-// panic into an error, and says which call on which type failed.
-func finish[V any](action string, err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("panic: %v", cause)
-	}
-	if *err != nil {
-		*err = fmt.Errorf("codec: %s %s: %w", action, reflect.TypeFor[V](), *err)
-	}
-}
-
 // refuse is the error from Check about the field at path.
 func refuse(path, format string, args ...any) error {
 	return fmt.Errorf("codec: %s: %s", path, fmt.Sprintf(format, args...))

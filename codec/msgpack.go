@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+
+	"github.com/tiercache/tiercache/codec/internal/fault"
 )
 
 // Msgpack returns the default codec, which writes MessagePack with named
@@ -51,10 +53,11 @@ func (c *msgpackCodec[V]) Name() string { return "msgpack" }
 func (c *msgpackCodec[V]) Check() error { return c.refusal }
 
 func (c *msgpackCodec[V]) Append(dst []byte, v V) (out []byte, err error) {
-	if out = dst; c.refusal != nil {
+	if c.refusal != nil {
 		return dst, c.refusal
 	}
-	defer finish[V]("encode", &err)
+	out = dst //nolint:wastedassign // it is the result after a panic
+	defer fault.Report[V]("encode", &err)
 	s := c.scratch.Get().(*scratch[V])
 	s.value, s.writer.buf, s.writer.start = v, dst, len(dst)
 	if err := c.plan.write(s.writer, s.reflected); err != nil {
@@ -69,7 +72,7 @@ func (c *msgpackCodec[V]) Decode(data []byte) (v V, err error) {
 	if c.refusal != nil {
 		return v, c.refusal
 	}
-	defer finish[V]("decode", &err)
+	defer fault.Report[V]("decode", &err)
 	s := c.scratch.Get().(*scratch[V])
 	s.reader.reset(data)
 	if err := c.plan.read(s.reader, s.reflected); err != nil {
@@ -92,6 +95,9 @@ type plan struct {
 	// minBytes is a lower bound on the encoding, not counting what lies in
 	// slices and maps or behind pointers.
 	minBytes int
+
+	// byAddress is set if == on the type compares a pointer.
+	byAddress bool
 }
 
 // planner holds the plans begun so far, which ties up recursive types.
@@ -104,7 +110,7 @@ func (ps planner) plan(t reflect.Type, path string) (*plan, error) {
 	}
 	p := &plan{minBytes: 1}
 	ps[t] = p
-	if p.useOwnMethods(t) || p.useScalar(t) {
+	if ps.useOwnMethods(p, t) || p.useScalar(t) {
 		return p, nil
 	}
 	switch t.Kind() {

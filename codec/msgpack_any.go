@@ -79,28 +79,85 @@ func writeAny(w *writer, v reflect.Value) error {
 	return anyPlans[place].write(w, v)
 }
 
-func readAny(r *reader, v reflect.Value) error {
-	if r.accept(msgpcode.Nil) {
-		return nil
+func readAny(r *reader, v reflect.Value) (err error) {
+	*(*any)(v.Addr().UnsafePointer()), err = r.any()
+	return err
+}
+
+// any consumes the content of an any. What JSON documents are made of is read
+// without reflection, which halves the time.
+func (r *reader) any() (any, error) {
+	place, ok := r.anyPlace()
+	if !ok {
+		return r.nilOrExtendedAny()
 	}
-	if place, ok := r.anyPlace(); ok {
-		return readAnyAs(r, v, place)
+	switch place {
+	case anyString:
+		data, err := r.bytes()
+		return string(data), err
+	case anyBool:
+		return r.DecodeBool()
+	case anyFloat64:
+		return r.DecodeFloat64()
+	case anyMap:
+		return r.document()
+	default:
+		return r.anyAs(place)
+	}
+}
+
+func (r *reader) nilOrExtendedAny() (held any, err error) {
+	if r.accept(msgpcode.Nil) {
+		return nil, nil
 	}
 	id, body, err := r.extension()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	place := int(id) - firstAnyExt
 	if place < 0 || place >= len(anyTypes) {
-		return unknownExtension(id)
+		return nil, unknownExtension(id)
 	}
-	return r.within(body, func() error { return readAnyAs(r, v, place) })
+	err = r.within(body, func() (err error) {
+		held, err = r.anyAs(place)
+		return err
+	})
+	return held, err
 }
 
-func readAnyAs(r *reader, v reflect.Value, place int) error {
+func (r *reader) anyAs(place int) (any, error) {
 	held := reflect.New(reflect.TypeOf(anyTypes[place])).Elem()
 	err := anyPlans[place].read(r, held)
-	v.Set(held)
+	return held.Interface(), err
+}
+
+// document consumes a map[string]any that is not nil.
+func (r *reader) document() (map[string]any, error) {
+	n, err := r.enterMap(2)
+	if err != nil {
+		return nil, err
+	}
+	defer r.leave()
+	document := make(map[string]any, n)
+	for range n {
+		key, err := r.bytes()
+		if err != nil {
+			return nil, err
+		}
+		if document[string(key)], err = r.any(); err != nil {
+			return nil, err
+		}
+	}
+	if len(document) != n {
+		return nil, errKeysMerge
+	}
+	return document, nil
+}
+
+func readDocument(r *reader, v reflect.Value) (err error) {
+	if !r.accept(msgpcode.Nil) {
+		*v.Addr().Interface().(*map[string]any), err = r.document()
+	}
 	return err
 }
 

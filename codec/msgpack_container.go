@@ -37,6 +37,7 @@ func nilable(t reflect.Type) bool {
 }
 
 func (ps planner) planPointer(p *plan, t reflect.Type, path string) error {
+	p.byAddress = true
 	elem, err := ps.plan(t.Elem(), path)
 	// An array of one keeps a pointer to nil apart from a nil pointer.
 	var prefix []byte
@@ -75,6 +76,7 @@ func (ps planner) planSlice(p *plan, t reflect.Type, path string) error {
 		}
 		v.Grow(n) // reflect.MakeSlice would allocate the header too
 		v.SetLen(n)
+		v.SetCap(n) // so that appends to a shared value do not meet
 		return readElements(r, elem, v)
 	})
 	return err
@@ -86,6 +88,7 @@ func (ps planner) planArray(p *plan, t reflect.Type, path string) error {
 		return err
 	}
 	p.minBytes += t.Len() * elem.minBytes
+	p.byAddress = elem.byAddress
 	p.write = func(w *writer, v reflect.Value) error { return writeElements(w, elem, v) }
 	p.read = func(r *reader, v reflect.Value) error {
 		if n, err := r.DecodeArrayLen(); err != nil || n != t.Len() {
@@ -114,16 +117,19 @@ func readElements(r *reader, elem *plan, v reflect.Value) (err error) {
 var errKeysMerge = errors.New("two keys of a map are stored alike, such as one instant in two zones")
 
 func (ps planner) planMap(p *plan, t reflect.Type, path string) error {
-	if t.Key().Kind() == reflect.Pointer {
-		return refuse(path, "the keys of %s are addresses, which mean nothing once stored; use values as keys", t)
-	}
 	key, err := ps.plan(t.Key(), path+"[key]")
 	if err != nil {
 		return err
 	}
+	if key.byAddress {
+		return refuse(path, "the keys of %s hold addresses, which mean nothing once stored; use values as keys", t)
+	}
 	elem, err := ps.plan(t.Elem(), path+"[]")
 	m := mapPlan{key, elem}
 	p.useReference(m.write, m.read)
+	if t == reflect.TypeFor[map[string]any]() {
+		p.read = readDocument
+	}
 	return err
 }
 
@@ -171,6 +177,9 @@ func (m mapPlan) read(r *reader, v reflect.Value) error {
 		elem.SetZero()
 		if err := m.key.read(r, key); err != nil {
 			return err
+		}
+		if key.Kind() == reflect.Interface && !key.IsNil() && !key.Comparable() {
+			return mismatch(v.Type())
 		}
 		if err := m.elem.read(r, elem); err != nil {
 			return err

@@ -3,6 +3,7 @@ package codec
 import (
 	"bytes"
 	"encoding"
+	"maps"
 	"reflect"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -17,9 +18,10 @@ type (
 	gobDecoder interface{ GobDecode([]byte) error }
 )
 
-// useOwnMethods completes p if t encodes and decodes itself. Text comes last
-// because it tends to drop detail, such as the precision of a big.Float.
-func (p *plan) useOwnMethods(t reflect.Type) bool {
+// useOwnMethods completes p if t encodes and decodes itself. Text comes last,
+// even after a struct's own fields, because it tends to drop detail such as the
+// scale of a decimal.
+func (ps planner) useOwnMethods(p *plan, t reflect.Type) bool {
 	if t == timeType || t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface {
 		return false
 	}
@@ -27,7 +29,14 @@ func (p *plan) useOwnMethods(t reflect.Type) bool {
 		useMethods(p, t, nestedForm, msgpack.Marshaler.MarshalMsgpack, msgpack.Unmarshaler.UnmarshalMsgpack) ||
 		useMethods(p, t, binaryForm, encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary) ||
 		useMethods(p, t, binaryForm, gobEncoder.GobEncode, gobDecoder.GobDecode) ||
+		hasOwn[encoding.TextMarshaler](t) && ps.tryFields(p, t) ||
 		useMethods(p, t, textForm, encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText)
+}
+
+// tryFields completes p if t is a struct that can be written field by field.
+func (ps planner) tryFields(p *plan, t reflect.Type) bool {
+	// A refusal leaves unfinished plans behind, so they go in a copy.
+	return t.Kind() == reflect.Struct && maps.Clone(ps).planStruct(p, t, "") == nil
 }
 
 // hasOwn reports whether t has the methods of I, and not by embedding.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -118,7 +119,7 @@ func readBytes(r *reader, v reflect.Value) error {
 		return nil
 	}
 	data, err := r.bytes()
-	v.SetBytes(bytes.Clone(data))
+	v.SetBytes(slices.Clip(bytes.Clone(data)))
 	return err
 }
 

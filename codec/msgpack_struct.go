@@ -35,6 +35,7 @@ func (ps planner) planStruct(p *plan, t reflect.Type, path string) error {
 	}
 	for _, f := range fields {
 		p.minBytes += len(f.key) + f.minBytes
+		p.byAddress = p.byAddress || f.byAddress
 	}
 	header := newWriter()
 	if err := header.EncodeMapLen(len(fields)); err != nil {

@@ -1,5 +1,7 @@
 package codec
 
+import "reflect"
+
 // Raw returns the codec that stores bytes or a string as they are. The format
 // has no room for nil: a nil slice comes back empty.
 func Raw[V ~[]byte | ~string]() Codec[V] { return raw[V]{} }
@@ -12,5 +14,9 @@ func (raw[V]) Check() error { return nil }
 
 func (raw[V]) Append(dst []byte, v V) ([]byte, error) { return append(dst, v...), nil }
 
-// Decode goes through a string so that a slice is copied too.
-func (raw[V]) Decode(data []byte) (V, error) { return V(string(data)), nil }
+func (raw[V]) Decode(data []byte) (V, error) {
+	if reflect.TypeFor[V]().Kind() == reflect.Slice { // converting to a string copies by itself
+		data = append(make([]byte, 0, len(data)), data...)
+	}
+	return V(data), nil
+}

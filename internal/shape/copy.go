@@ -156,6 +156,7 @@ func (c *copier) remember(id identity, dst unsafe.Pointer) {
 
 var (
 	stringType    = reflect.TypeFor[string]()
+	documentType  = reflect.TypeFor[map[string]any]()
 	stringMapType = reflect.TypeFor[map[string]string]()
 )
 
@@ -189,10 +190,20 @@ func cloneArray[E any](first unsafe.Pointer, n int) unsafe.Pointer {
 }
 
 func (c *copier) copyMap(r *ref, id identity) unsafe.Pointer {
-	if r.typ == stringMapType {
-		return reflect.ValueOf(maps.Clone(*(*map[string]string)(unsafe.Pointer(&id.data)))).UnsafePointer()
-	}
 	word := id.data
+	switch r.typ {
+	case stringMapType:
+		return reflect.ValueOf(maps.Clone(*(*map[string]string)(unsafe.Pointer(&word)))).UnsafePointer()
+	case documentType:
+		dst := maps.Clone(*(*map[string]any)(unsafe.Pointer(&word)))
+		c.remember(id, reflect.ValueOf(dst).UnsafePointer())
+		for key, held := range dst {
+			if c.detachInterface(r.elem.typ, unsafe.Pointer(&held)) {
+				dst[key] = held
+			}
+		}
+		return reflect.ValueOf(dst).UnsafePointer()
+	}
 	src := valueAt(r.typ, unsafe.Pointer(&word))
 	dst := reflect.MakeMapWithSize(r.typ, src.Len())
 	c.remember(id, dst.UnsafePointer())
@@ -206,17 +217,17 @@ func (c *copier) copyMap(r *ref, id identity) unsafe.Pointer {
 	return dst.UnsafePointer()
 }
 
-// detachInterface replaces the value in the interface at p by a copy. A
-// channel or function found there stays shared; no codec produces one.
-func (c *copier) detachInterface(t reflect.Type, p unsafe.Pointer) {
+// detachInterface replaces the value in the interface at p by a copy, if it
+// needs one. A channel or function found there stays shared.
+func (c *copier) detachInterface(t reflect.Type, p unsafe.Pointer) (replaced bool) {
 	held := dynamicValue(t, p)
 	switch held.(type) {
 	case nil, string, float64, bool, int:
-		return
+		return false
 	}
 	l := layoutOf(reflect.TypeOf(held))
 	if len(l.mutable) == 0 {
-		return
+		return false
 	}
 	dst := reflect.New(l.typ)
 	dst.Elem().Set(reflect.ValueOf(held))
@@ -225,4 +236,5 @@ func (c *copier) detachInterface(t reflect.Type, p unsafe.Pointer) {
 	// The dynamic type is unchanged, so only the data word is replaced.
 	type words struct{ typ, data unsafe.Pointer }
 	(*words)(p).data = (*words)(unsafe.Pointer(&held)).data
+	return true
 }

@@ -14,8 +14,8 @@ import (
 
 // Fingerprint hashes the structure of V and the extra strings. It is the same
 // in every process, build and platform, and changes with any field's name,
-// tag, position or kind. A type's name counts only if the type decodes itself,
-// and then stands for its unexported fields.
+// tag, position or kind. A type's name counts only if the type decodes itself
+// or has private insides.
 func Fingerprint[V any](extra ...string) uint64 {
 	hash := fnv.New64a()
 	describer{hash, map[reflect.Type]int{}}.describe(reflect.TypeFor[V]())
@@ -39,19 +39,24 @@ func (d describer) describe(t reflect.Type) {
 	if t.Name() != "" && len(parts(t)) > 0 {
 		d.named[t] = len(d.named)
 	}
-	own := ownDecoders(t)
-	if own != "" {
-		// Type arguments are spelt differently from build to build.
-		name, _, _ := strings.Cut(t.Name(), "[")
-		d.printf("%q %q %s ", t.PkgPath(), name, own)
+	if own := ownDecoders(t); own != "" || hasPrivateInsides(t) {
+		d.printf("%q %q %s ", t.PkgPath(), t.Name(), own)
+	}
+	if hasPrivateInsides(t) {
+		return
 	}
 	d.printf("%s(", t.Kind())
 	switch t.Kind() {
 	case reflect.Struct:
-		d.describeFields(t, own != "")
+		for field := range t.Fields() {
+			d.printf("%q %q %t ", field.Name, field.Tag, field.Anonymous)
+			if !neverStored(field) {
+				d.describe(field.Type)
+			}
+		}
 	case reflect.Array:
 		d.printf("%d ", t.Len())
-		fallthrough
+		d.describe(t.Elem())
 	default:
 		for _, part := range parts(t) {
 			d.describe(part)
@@ -60,22 +65,23 @@ func (d describer) describe(t reflect.Type) {
 	d.printf(")")
 }
 
-func (d describer) describeFields(t reflect.Type, exportedOnly bool) {
-	for field := range t.Fields() {
-		if exportedOnly && !field.IsExported() && !field.Anonymous {
-			continue
-		}
-		d.printf("%q %q %t ", field.Name, field.Tag, field.Anonymous)
-		// A field that is left out may be a mutex or a handle, whose insides
-		// differ between platforms and Go releases.
-		if field.Tag.Get("json") != "-" && field.IsExported() || !leftOut(field) {
-			d.describe(field.Type)
-		}
+// hasPrivateInsides reports whether t's fields may change with a release of Go
+// or protobuf while its encoding stays the same.
+func hasPrivateInsides(t reflect.Type) bool {
+	switch t.PkgPath() {
+	case "time", "math/big", "net/netip", "net/url", "regexp", "sync", "sync/atomic", "unique",
+		"google.golang.org/protobuf/internal/impl":
+		return true
+	default:
+		return false
 	}
 }
 
-func leftOut(field reflect.StructField) bool {
-	return field.Tag.Get("msgpack") == "-" || field.Tag.Get("codec") == "-"
+// neverStored reports whether field's tags keep it out of both msgpack and
+// JSON. It may be a handle, whose type differs between platforms.
+func neverStored(field reflect.StructField) bool {
+	hiddenFromJSON := !field.IsExported() || field.Tag.Get("json") == "-"
+	return hiddenFromJSON && field.Tag.Get("msgpack") == "-"
 }
 
 // ownDecoders lists the ways in which t decodes itself.

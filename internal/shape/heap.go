@@ -47,8 +47,8 @@ func roundUp(n, unit uintptr) uintptr { return (n + unit - 1) / unit * unit }
 
 // Facts about Go's Swiss maps: a directory of tables, each an array of groups.
 const (
-	mapHeader     = 48
-	tableHeader   = 32
+	mapHeader     = 16 + 4*wordSize
+	tableHeader   = 8 + 3*wordSize
 	groupControl  = 8
 	groupSlots    = 8
 	groupLoad     = 7 // a table grows past this many entries a group
@@ -82,7 +82,7 @@ func mapBytes(key, elem *layout, n int) int64 {
 	wanted := uint(n) * groupSlots / groupLoad
 	tables := powerOfTwo((wanted + maxTableSlots - 1) / maxTableSlots)
 	groups := powerOfTwo(wanted/tables) / groupSlots
-	table := tableHeader + int64(wordSize) + allocated(uintptr(groups)*group, scanned)
+	table := allocated(tableHeader, true) + int64(wordSize) + allocated(uintptr(groups)*group, scanned)
 	grown := overflowShare(float64(n), float64(tables), float64(groups*groupLoad))
 	return total + int64(float64(tables)*(1+grown)*float64(table))
 }
