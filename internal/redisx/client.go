@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
+	"runtime"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -47,7 +48,7 @@ func Escape(name string) string { return url.QueryEscape(name) }
 // which go-redis does not do by default. A call that is given up on may still
 // take effect, and must not share memory with its caller.
 func Within[T any](ctx context.Context, timeout time.Duration, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrTimeout)
+	callCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type outcome struct {
 		value T
@@ -55,14 +56,37 @@ func Within[T any](ctx context.Context, timeout time.Duration, call func(context
 	}
 	done := make(chan outcome, 1)
 	go func() {
-		value, err := call(ctx)
+		value, err := call(callCtx)
 		done <- outcome{value, err}
 	}()
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+	var o outcome
 	select {
-	case o := <-done:
-		return o.value, o.err
+	case o = <-done:
 	case <-ctx.Done():
-		var zero T
-		return zero, context.Cause(ctx)
+		o.err = context.Cause(ctx)
+	case <-timer.C:
+		LetRepliesIn(func() bool { return len(done) > 0 })
+		select {
+		case o = <-done:
+		default:
+			o.err = ErrTimeout
+		}
+	}
+	return o.value, o.err
+}
+
+// LetRepliesIn runs before Redis is blamed for a timeout. In a process that is
+// short of CPU or was paused, a timer can fire while the reply lies unread in
+// the socket. So it yields, for as long as yielding is slow, until arrived.
+func LetRepliesIn(arrived func() bool) {
+	for range 4 {
+		began := time.Now()
+		time.Sleep(time.Millisecond)
+		runtime.Gosched()
+		if arrived() || time.Since(began) < 5*time.Millisecond {
+			return
+		}
 	}
 }

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
+)
+
+// cluster is what a Cluster client can do that others cannot.
+type cluster interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ReloadState(ctx context.Context)
+}
+
+// Beat asks one partition what has happened since Applied.
+type Beat struct {
+	Partition *Partition
+	Applied   Position
+
+	Err error
+	// Sent is a moment at which the partition had not gone past Head.
+	Sent mono.Time
+	Head Position
+	// Lost is set if the log does not lead from Applied to Head.
+	Lost bool
+	// Records follow Applied. They stop short of Head if there are many.
+	Records []*Record
+	// Strict names the caches of the namespace that wait for peers. If there
+	// are any, the beat has registered this node.
+	Strict []string
+}
+
+// Registration is what a node says of itself in a heartbeat.
+type Registration struct {
+	// Lifetime is how long writers wait for the node. Zero ends the registration.
+	Lifetime time.Duration
+	// Strict names the node's caches that wait for peers.
+	Strict []string
+}
+
+// ByMaster groups the partitions by the server that holds them, so that one
+// that is frozen holds up no heartbeat to the others.
+func (s *Store) ByMaster(ctx context.Context) [][]*Partition {
+	if c, ok := s.rdb.(cluster); ok {
+		groups, err := redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) ([][]*Partition, error) {
+			byMaster := map[*redis.Client][]*Partition{}
+			for _, p := range s.partitions {
+				master, err := c.MasterForKey(ctx, p.stateKey)
+				if err != nil {
+					return nil, err
+				}
+				byMaster[master] = append(byMaster[master], p)
+			}
+			return slices.Collect(maps.Values(byMaster)), nil
+		})
+		if err == nil {
+			return groups
+		}
+	}
+	return [][]*Partition{s.partitions}
+}
+
+// Heartbeat answers the beats in one round trip, outside the lanes. It alone
+// opens and closes the breakers, so a slow value opens none.
+func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
+	lifetime := (me.Lifetime + time.Millisecond - 1).Milliseconds()
+	requests := make([]*request, len(beats))
+	for i, b := range beats {
+		r := newRequest(heartbeatScript, b.Partition, 0, 4)
+		r.endKeys(s)
+		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "))
+		r.done = func(rep reply, err error) {
+			if b.Err = err; err == nil {
+				b.Err = s.readBeat(b, rep)
+			}
+		}
+		requests[i] = r
+	}
+	sent := mono.Now()
+	received, err := redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) (mono.Time, error) {
+		s.send(ctx, requests)
+		return mono.Now(), nil
+	})
+	failed := false
+	for i, b := range beats {
+		if b.Err = err; err == nil {
+			s.deliver(requests[i], sent, received)
+		}
+		if ctx.Err() == nil {
+			b.Partition.down.Store(b.Err != nil)
+			failed = failed || b.Err != nil
+		}
+	}
+	if c, ok := s.rdb.(cluster); ok && failed {
+		// A dead master sends no MOVED, and the client would look again only after a minute.
+		c.ReloadState(ctx)
+	}
+}
+
+func (s *Store) readBeat(b *Beat, rep reply) error {
+	if len(rep.items) < 2 {
+		return errBadReply
+	}
+	strict, _ := rep.items[0].(string)
+	b.Sent, b.Head, b.Strict, b.Lost = rep.clock.sent, rep.at, strings.Fields(strict), rep.items[1] != int64(1)
+	for _, item := range rep.items[2:] {
+		text, _ := item.(string)
+		m, _ := s.ParseMessage(text)
+		if m.Record == nil {
+			// Nobody knows what a record that cannot be read has invalidated.
+			b.Lost, b.Records = true, nil
+			break
+		}
+		b.Records = append(b.Records, m.Record)
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package remote
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/redisx"
+)
+
+// Partition is a share of a namespace that lives in one Cluster slot, with its
+// own position, log and breaker. A single server has one.
+type Partition struct {
+	// Index is the partition's place in Store.Partitions.
+	Index int
+
+	hashTag  string
+	prefix   string
+	stateKey string
+	down     atomic.Bool
+	witness  witness
+}
+
+func newPartitions(s *Store) []*Partition {
+	hashTags := []string{"0"}
+	if _, ok := s.rdb.(cluster); ok {
+		hashTags = redisx.SpreadTags[:]
+	}
+	partitions := make([]*Partition, len(hashTags))
+	for i, tag := range hashTags {
+		prefix := s.prefix + "{" + tag + "}:"
+		partitions[i] = &Partition{Index: i, hashTag: tag, prefix: prefix, stateKey: prefix + "state"}
+		partitions[i].down.Store(s.rdb == nil)
+	}
+	return partitions
+}
+
+var _ cluster = (*redis.ClusterClient)(nil)
+
+// Down reports whether the breaker is open: the last heartbeat failed.
+func (p *Partition) Down() bool { return p.down.Load() }
+
+// Table is the entries of one cache.
+type Table struct {
+	store       *Store
+	name        string
+	fingerprint string
+}
+
+// Table returns the named cache's entries. Those stored under another
+// fingerprint are misses, and invalidations reach them all the same.
+func (s *Store) Table(name string, fingerprint uint64) *Table {
+	return &Table{s, redisx.Escape(name), string(binary.BigEndian.AppendUint64(nil, fingerprint))}
+}
+
+// Name returns the cache's name as keys and messages spell it.
+func (t *Table) Name() string { return t.name }
+
+// Key returns the place of the entry whose key has this text.
+func (t *Table) Key(text string) Key {
+	p := t.store.partitionOf(text)
+	return Key{t, p, p.prefix + t.name + ":" + text}
+}
+
+func (s *Store) partitionOf(keyText string) *Partition {
+	if len(s.partitions) == 1 {
+		return s.partitions[0]
+	}
+	return s.partitions[crc32.ChecksumIEEE(bytesOf(keyText))%uint32(len(s.partitions))]
+}
+
+// Key is the place of one entry.
+type Key struct {
+	table     *Table
+	partition *Partition
+	redisKey  string
+}
+
+// Partition returns the partition that holds the entry.
+func (k Key) Partition() *Partition { return k.partition }
+
+// String returns the Redis key.
+func (k Key) String() string { return k.redisKey }
+
+// Name returns "<cache>:<text>", by which messages refer to the entry.
+func (k Key) Name() string { return k.redisKey[len(k.partition.prefix):] }
+
+// Text returns the text of the user's key.
+func (k Key) Text() string { return k.Name()[len(k.table.name)+1:] }
+
+// bytesOf views a string as bytes, which nobody may change.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -1,0 +1,225 @@
+package remote
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/tiercache/tiercache/internal/mono"
+)
+
+// Action is what an Op does. Its letter is the one that the scripts take.
+type Action byte
+
+// The first four read, and the others need a lease.
+const (
+	Peek    Action = 'p' // read
+	Acquire Action = 'a' // read, and lease on a miss
+	Refresh Action = 'f' // read, and lease if a refresh is due
+	Replace Action = 'r' // lease in place of a value that could not be read
+
+	renew Action = 'n'
+	fill  Action = 's'
+	keep  Action = 'k'
+	drop  Action = 'd'
+)
+
+func (a Action) script() *script {
+	if a == Peek || a == Acquire || a == Refresh || a == Replace {
+		return acquireScript
+	}
+	return finishScript
+}
+
+// Status is the outcome of an Op.
+type Status byte
+
+// The outcomes.
+const (
+	Unavailable Status = iota // Redis did not answer, or is full
+	Hit                       // Op.Found has the entry
+	Absent                    // a Peek found nothing
+	Granted                   // Op.Lease is ours
+	Held                      // Op.Holder has the lease
+	Accepted                  // the lease was still good
+	Refused                   // the lease was void
+)
+
+// Op is one operation on one entry. Prepare it with one of its methods, and
+// pass it to Store.Do.
+type Op struct {
+	Key    Key
+	Status Status
+	Lease  Lease
+	// Holder tells one holder of the lease from the next.
+	Holder int64
+	// Failures counts the failed loads since the old value was stored.
+	Failures int
+	// Settles is when an accepted fill ends early because of a tag or a Clear, or zero.
+	Settles mono.Time
+
+	task
+	action Action
+	item   []byte // what is sent
+	found  string // what came back
+	clock  serverClock
+}
+
+func (op *Op) partition() *Partition { return op.Key.partition }
+func (op *Op) bytes() int            { return len(op.Key.redisKey) + len(op.item) }
+
+// Read prepares one of the four reading actions.
+func (op *Op) Read(action Action) { *op = Op{Key: op.Key, action: action} }
+
+// Fill prepares to store an entry from StartEntry under the lease.
+func (op *Op) Fill(entry []byte, life Lifetime) {
+	seal(entry, op.Key, &op.Lease, life)
+	op.action, op.item, op.Status = fill, entry, Unavailable
+}
+
+// Renew prepares to extend the lease.
+func (op *Op) Renew() { op.withLease(renew, 0) }
+
+// Drop prepares to give the lease back and remove any old value.
+func (op *Op) Drop() { op.withLease(drop, 0) }
+
+// Keep prepares to give the lease back after a failed load. An old value stays,
+// and is a hit until retry. The outcome is Accepted only if there is one.
+func (op *Op) Keep(retry mono.Time) { op.withLease(keep, op.Lease.clock.toServer(retry)) }
+
+func (op *Op) withLease(action Action, time int64) {
+	op.action, op.item, op.Status = action, make([]byte, atLeaseUntil+6), Unavailable
+	op.Lease.put(op.item, op.Key)
+	putUint48(op.item[atLeaseUntil:], time)
+}
+
+// HasEntry reports whether a read returned an entry: a hit, or with a lease an
+// expired value that may stand in.
+func (op *Op) HasEntry() bool { return op.found != "" }
+
+// Found returns that entry and its lifetime.
+func (op *Op) Found() (e Entry, life Lifetime, expired bool, err error) {
+	e, err = ParseEntry(op.Key, op.found)
+	life = Lifetime{op.clock.toLocal(e.RefreshAt), op.clock.toLocal(e.FreshUntil), op.clock.toLocal(e.KeepUntil)}
+	return e, life, e.FreshUntil <= op.clock.now, err
+}
+
+// Do sends the operations, in round trips shared with other callers.
+func (s *Store) Do(ops []*Op) *Call { return s.values.submit(ops) }
+
+func sameScript(a, b *Op) bool {
+	return a.Key.partition == b.Key.partition && a.action.script() == b.action.script()
+}
+
+func sameRun(a, b *Op) bool { return a.action == b.action && a.Key.table == b.Key.table }
+
+func compareOps(a, b *Op) int {
+	if a.Key.partition != b.Key.partition {
+		return a.Key.partition.Index - b.Key.partition.Index
+	}
+	if x, y := a.action.script(), b.action.script(); x != y {
+		// Fills go first, since a read in the same batch may want one.
+		if x == finishScript {
+			return -1
+		}
+		return 1
+	}
+	if a.action != b.action || a.Key.table == b.Key.table {
+		// They also precede drops, which would let them past a full server's limit.
+		return cmp.Compare(b.action, a.action)
+	}
+	return strings.Compare(a.Key.table.name, b.Key.table.name)
+}
+
+func (s *Store) planOps(batch []*Op) (requests []*request) {
+	slices.SortFunc(batch, compareOps)
+	for ops := range runs(batch, sameScript) {
+		requests = append(requests, s.opsRequest(ops))
+	}
+	return requests
+}
+
+func (s *Store) opsRequest(ops []*Op) *request {
+	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops), len(ops)+5)
+	for _, op := range ops {
+		r.add(op.Key.redisKey)
+	}
+	r.endKeys(s)
+	var token string
+	if r.script == acquireScript {
+		token = newToken()
+		r.add(token)
+	} else {
+		for _, op := range ops {
+			r.add(op.item)
+		}
+	}
+	for run := range runs(ops, sameRun) {
+		r.add(string(run[0].action), len(run), run[0].Key.table.name, run[0].Key.table.fingerprint)
+	}
+	r.done = func(rep reply, err error) {
+		if err == nil && (len(rep.items) == 0 || len(rep.items) > len(ops)) {
+			err = errBadReply
+		}
+		if err != nil {
+			finishAll(ops, err)
+			return
+		}
+		if unanswered := ops[len(rep.items):]; len(unanswered) > 0 {
+			s.values.enqueue(slices.Clone(unanswered))
+		}
+		for i, item := range rep.items {
+			if r.script == acquireScript {
+				ops[i].readAnswer(item, &rep, token)
+			} else {
+				ops[i].leaseAnswer(item, &rep)
+			}
+			ops[i].finish(nil)
+		}
+	}
+	return r
+}
+
+func newToken() string {
+	var token [8]byte
+	binary.BigEndian.PutUint64(token[:], rand.Uint64())
+	return string(token[:])
+}
+
+func (op *Op) readAnswer(item any, rep *reply, token string) {
+	op.clock = rep.clock
+	if kept, ok := item.([]any); ok && len(kept) == 3 {
+		failures, _ := kept[1].(int64)
+		op.found, _ = kept[2].(string)
+		item, op.Failures = kept[0], int(failures)
+	}
+	switch item := item.(type) {
+	case string:
+		op.Status, op.found = Hit, item
+	case int64:
+		if item < 0 {
+			op.Status, op.Holder = Held, -item
+		} else {
+			op.Status, op.Lease = Granted, Lease{rep.at.Epoch, token, rep.at.Seq, rep.clock.now, item, rep.clock}
+		}
+	default:
+		if op.action == Peek {
+			op.Status = Absent
+		}
+	}
+}
+
+func (op *Op) leaseAnswer(item any, rep *reply) {
+	settle, answered := item.(int64)
+	switch {
+	case answered && settle < 0:
+		op.Status = Refused
+	case answered:
+		op.Status = Accepted
+		if settle > 0 {
+			op.Settles = rep.clock.toLocal(settle)
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package remote
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/tiercache/tiercache/internal/mono"
+)
+
+// Position is a point in the history of a partition.
+type Position struct {
+	// Epoch has sixteen digits, and grows when Redis has lost something.
+	// Entries of another epoch are misses.
+	Epoch string
+	// Seq counts the records of the log.
+	Seq int64
+	// Nonce tells this record from another with the same Seq, which a master
+	// that lost the first would write.
+	Nonce string
+}
+
+// String returns the position as Redis stores it.
+func (p Position) String() string {
+	return p.Epoch + " " + strconv.FormatInt(p.Seq, 10) + " " + p.Nonce
+}
+
+func parsePosition(text string) (Position, error) {
+	epoch, rest, _ := strings.Cut(text, " ")
+	seq, nonce, _ := strings.Cut(rest, " ")
+	return newPosition(epoch, seq, nonce)
+}
+
+func newPosition(epoch, seq, nonce string) (Position, error) {
+	n, err := strconv.ParseUint(seq, 10, 48)
+	if err != nil || len(epoch) != atLeaseStamp-atEpoch || nonce == "" {
+		return Position{}, fmt.Errorf("malformed position %.20q %.20q %.40q", epoch, seq, nonce)
+	}
+	return Position{epoch, int64(n), nonce}, nil
+}
+
+// witness remembers how far this node has seen a partition get. Each request
+// carries that, so the first to reach a master that has lost an invalidation
+// turns the epoch before it reads anything.
+//
+// One position would not do. Replies of concurrent requests may come from two
+// masters, and neither then vouches for the other. A position is forgotten only
+// when a request that carried it is answered.
+type witness struct {
+	mu        sync.Mutex
+	claims    []claim // replaced, never changed, since requests share it
+	heard     claim   // from messages
+	heardAt   Position
+	epoch     string
+	lastWrite int64
+}
+
+type claim struct {
+	position string
+	learned  mono.Time
+}
+
+func hasPosition(claims []claim, position string) bool {
+	return slices.ContainsFunc(claims, func(c claim) bool { return c.position == position })
+}
+
+// testify returns the claims for a request, and the two arguments that carry them.
+func (w *witness) testify(writerSlot uint32, now mono.Time) (claims []claim, positions, numbers string) {
+	w.mu.Lock()
+	claims, lastWrite := w.claims, w.lastWrite
+	if w.heard.learned != 0 {
+		if w.heard.position == "" {
+			w.heard.position = w.heardAt.String()
+		}
+		if !hasPosition(claims, w.heard.position) {
+			claims = append(slices.Clip(claims), w.heard)
+		}
+	}
+	w.mu.Unlock()
+
+	b := strconv.AppendUint(make([]byte, 0, 48), uint64(writerSlot), 10)
+	b = strconv.AppendInt(append(b, ' '), lastWrite, 10)
+	for i, c := range claims {
+		if i > 0 {
+			positions += " "
+		}
+		positions += c.position
+		b = strconv.AppendInt(append(b, ' '), max(0, now.Sub(c.learned).Milliseconds()), 10)
+	}
+	return claims, positions, string(b)
+}
+
+// answered replaces the claims that a request carried by the position of its reply.
+func (w *witness) answered(carried []claim, head string, at Position, wrote bool, now mono.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if at.Epoch > w.epoch {
+		w.epoch, w.lastWrite = at.Epoch, 0
+	}
+	if wrote && at.Epoch == w.epoch {
+		w.lastWrite = max(w.lastWrite, at.Seq)
+	}
+	if hasPosition(carried, w.heard.position) {
+		w.heard = claim{}
+	}
+	if len(w.claims) == 1 && w.claims[0].position == head {
+		return
+	}
+	kept := slices.DeleteFunc(slices.Clone(w.claims), func(c claim) bool {
+		return c.position != head && hasPosition(carried, c.position)
+	})
+	if !hasPosition(kept, head) {
+		kept = append(kept, claim{head, now})
+	}
+	w.claims = kept
+}
+
+// Heard makes the node a witness of a record that a message brought.
+func (r *Record) Heard() {
+	w := &r.Partition.witness
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// A record vouches only for the one that it follows.
+	if w.heard.learned == 0 || w.heardAt.Nonce == r.Previous {
+		w.heard, w.heardAt = claim{learned: mono.Now()}, r.Position
+	}
+}

@@ -1,0 +1,91 @@
+-- Reads entries, and leases those that have to be loaded.
+--
+-- KEYS[2..]  the entries
+-- ARGV[3]    the token for the leases taken
+-- ARGV[4..]  runs of keys, each: mode, count, cache, fingerprint
+--
+-- Modes: p peeks, a acquires on a miss, f acquires if a refresh is due, and r
+-- acquires in place of a value that the caller could not read.
+--
+-- The answer for a key is one of
+--   the entry                   a hit
+--   a settle time, or 0         leased
+--   {settle, failures, entry}   leased, and the old value stays meanwhile
+--   a negative number           leased by the holder that the number names
+--   nil                         not there, and not leased
+-- Keys past the reply's size limit get no answer and are sent again.
+
+local REPLY_BYTES, SMALL_BYTES = 2097152, 65536
+local token = ARGV[3]
+local lease, plainLease
+
+local function heldByOther(v, cleared)
+  local ends = u48(v, LEASE_UNTIL)
+  -- An end too far ahead was written by another master's clock.
+  return ends > now and ends <= now + 2 * LEASE_MS and sub(v, EPOCH, EPOCH + 15) == epoch
+    and sub(v, TOKEN, TOKEN + 7) ~= token and u48(v, LEASE_STAMP) >= cleared[1]
+end
+
+local function acquire(key, v, mode, fingerprint, cleared, live, settle)
+  if cleared[2] > settle then settle = cleared[2] end
+  if v and isEntry(v) then
+    if heldByOther(v, cleared) then
+      if mode ~= 'f' and byte(v, WAITED) == 0 then try('SETRANGE', key, WAITED - 1, '\1') end
+      return -1 - u48(v, TOKEN)
+    end
+    settle = max(settle, u48(v, SETTLE))
+  end
+  if settle <= now then settle = 0 end
+  lease = lease or bin(seq) .. token .. bin(now + LEASE_MS)
+
+  -- A full or read-only server refuses these writes, and hits still count.
+  local keep = live and u48(v, KEEP) or 0
+  if keep > now then
+    if type(try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')) == 'table' then return false end
+    if max(keep, settle) < now + LEASE_MS then call('PEXPIRE', key, LEASE_TEXT) end
+    return {settle, byte(v, FAILURES), mode == 'f' and '' or v}
+  end
+  local result
+  if settle == 0 then
+    plainLease = plainLease or blank(fingerprint, lease, now, 0)
+    result = try('SET', key, plainLease, 'PX', LEASE_TEXT)
+  else
+    result = try('SET', key, blank(fingerprint, lease, now, settle), 'PX', format('%d', max(LEASE_MS, settle - now)))
+  end
+  return not result.err and settle
+end
+
+local k, values, fetchedFrom, fetchedTo, bytes = 2, nil, 0, 1, 0
+for run = 4, #ARGV, 4 do
+  local mode, fingerprint = ARGV[run], ARGV[run + 3]
+  local ours, cleared = 'tc1' .. fingerprint .. epoch, fence('c:' .. ARGV[run + 2])
+  plainLease = nil
+  for _ = 1, tonumber(ARGV[run + 1]) do
+    if k > fetchedTo then
+      if bytes > REPLY_BYTES then return answer() end
+      -- Sizes are unknown until fetched, so many come at once only after a few small ones.
+      local count = (k == 2 or bytes > SMALL_BYTES * (k - 2) / 4) and 4 or 64
+      fetchedFrom, fetchedTo = k - 1, math.min(k + count - 1, #KEYS)
+      values = call('MGET', unpack(KEYS, k, fetchedTo))
+    end
+    local v = values[k - fetchedFrom]
+    local live, settle, hit = false, 0, false
+    if v then
+      bytes = bytes + #v
+      if #v >= HEADER and sub(v, 1, LEASE_STAMP - 1) == ours and byte(v, KIND) ~= KIND_NONE and mode ~= 'r' then
+        live, settle = judge(v, cleared)
+      end
+    end
+    if live then
+      if mode ~= 'f' and u48(v, FRESH) > now then
+        hit = true
+      elseif mode ~= 'p' then
+        -- Not due for a refresh yet, or standing in while a failed loader backs off.
+        hit = u48(v, REFRESH) > now and u48(v, KEEP) > now
+      end
+    end
+    reply[k + 2] = hit and v or mode ~= 'p' and acquire(KEYS[k], v, mode, fingerprint, cleared, live, settle)
+    k = k + 1
+  end
+end
+return answer()

@@ -1,0 +1,104 @@
+-- Invalidates keys, tags and caches as one record of the log.
+--
+-- KEYS[2..]  the entries
+-- ARGV[3]    the record's nonce
+-- ARGV[4]    'a' to ask the peers for acknowledgements, else '-'
+-- ARGV[5]    the record's items
+-- ARGV[6]    the token for the leases taken
+-- ARGV[7..]  runs, each one of
+--   k count delay -            delete keys, which settle after delay
+--   l count delay fingerprint  the same, and lease them for a Set
+--   K count settle -           the second delete of keys
+--   f field delay -            raise the fence of a tag or a cache
+--   F field settle -           the second delete of a tag or a cache
+--
+-- With 'a' the reply goes on with the time since when peers have registered,
+-- then each registered peer and the end of its registration.
+
+local TAG_FENCES = 32768
+
+local function raise(field, toSeq, settle, suffix)
+  local old = fence(field)
+  local new = {max(old[1], toSeq), max(old[2], settle)}
+  fences[field] = new
+  call('HSET', STATE, field, bin(new[1]) .. bin(new[2]) .. suffix)
+end
+
+-- Tag fences take turns in a ring. One that falls out is folded into the fence
+-- of all tags, so forgetting it can only cause misses.
+local function raiseTag(field, toSeq, settle)
+  local turn = call('HINCRBY', STATE, 'tags', 1)
+  local slot = format('r:%d', turn % TAG_FENCES)
+  raise(field, toSeq, settle, bin(turn))
+  local oldest = call('HGET', STATE, slot)
+  local stored = oldest and call('HGET', STATE, oldest)
+  if stored and u48(stored, 13) == turn - TAG_FENCES then
+    raise('a:', u48(stored, 1), u48(stored, 7), '')
+    call('HDEL', STATE, oldest)
+  end
+  call('HSET', STATE, slot, field)
+end
+
+-- The second delete spares what was begun after the settle time. If that time
+-- is not the recent past, it is overdue or by another clock, and spares nothing.
+local function cutoff(settle)
+  return settle <= now and now - settle < 1000 and settle or now
+end
+
+local function deleteAgain(key, before)
+  local v = try('GETRANGE', key, '0', '95')
+  if isEntry(v) then
+    if u48(v, SINCE) < before then erase(key, u48(v, SETTLE)) end
+  elseif v ~= '' then
+    call('DEL', key)
+  end
+end
+
+beginWriting()
+local stamp, k = seq + 1, 2
+for run = 7, #ARGV, 4 do
+  local kind, time = ARGV[run], tonumber(ARGV[run + 2])
+  if kind == 'f' or kind == 'F' then
+    local field = ARGV[run + 1]
+    local toSeq, settle = stamp, now + time
+    if kind == 'F' then toSeq, settle = 0, cutoff(time) end
+    if toSeq > 0 or fence(field)[2] < settle then
+      if sub(field, 1, 1) == 't' then raiseTag(field, toSeq, settle) else raise(field, toSeq, settle, '') end
+    end
+  else
+    local last = k + ARGV[run + 1] - 1
+    if kind == 'K' then
+      if call('EXISTS', unpack(KEYS, k, last)) > 0 then
+        for i = k, last do deleteAgain(KEYS[i], cutoff(time)) end
+      end
+    elseif kind == 'k' and time == 0 then
+      call('DEL', unpack(KEYS, k, last))
+    else
+      local v, life
+      if kind == 'l' then
+        v = blank(ARGV[run + 3], bin(stamp) .. ARGV[6] .. bin(now + LEASE_MS), FOREVER, now + time)
+        life = format('%d', max(time, LEASE_MS))
+      else
+        v, life = blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, now + time), ARGV[run + 2]
+      end
+      for i = k, last do call('SET', KEYS[i], v, 'PX', life) end
+    end
+    k = last + 1
+  end
+end
+append(ARGV[3], ARGV[4], ARGV[5])
+local writer = match(ARGV[2], '^%d+')
+if writer then call('HSET', STATE, 'w:' .. writer, format('%d', seq)) end
+
+if ARGV[4] == 'a' then
+  local state = call('HMGET', STATE, 'strict', 'blind', 'peers')
+  reply[4] = state[1] and tonumber(state[2]) or now
+  for peer in string.gmatch(state[3] or '', '%S+') do
+    local ends = tonumber(call('HGET', STATE, 'p:' .. peer) or 0)
+    if ends >= now then
+      reply[#reply + 1] = peer
+      reply[#reply + 1] = ends
+    end
+  end
+end
+return answer()
