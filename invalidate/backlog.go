@@ -1,0 +1,252 @@
+package invalidate
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/remote"
+)
+
+const (
+	// Past this size, failed invalidations are widened to their cache or to all
+	// tags, and a guard is discarded in place of its failed additions.
+	backlogBytes = 16 << 20
+	debtOverhead = 128
+)
+
+// backlog holds what Redis has yet to take. Without Redis it holds, in the same
+// form, the writes that have yet to settle.
+type backlog struct {
+	wake signal
+	size atomic.Int64 // of debts and guards, so that reads skip the lock when it is zero
+
+	mu       sync.RWMutex
+	version  uint64
+	debts    map[remote.Subject]debt
+	bytes    int
+	tagDebts map[*remote.Partition]int
+	guards   map[Guard]*guardDebt
+	// notesOnly is set without Redis, where nothing is owed.
+	notesOnly bool
+	// tagsSettle is when the last write of any tag settles.
+	tagsSettle mono.Time
+}
+
+type debt struct {
+	// version changes with each failure, so that a retry which was sent before
+	// the failure does not settle it.
+	version uint64
+	settles mono.Time
+	second  bool
+}
+
+type guardDebt struct {
+	texts   map[string]uint64 // by version
+	bytes   int
+	discard uint64 // a version, if set
+}
+
+// wider returns the subject that stands for s when there are too many like it.
+func wider(s remote.Subject) remote.Subject {
+	switch s.Reach {
+	case remote.OneKey:
+		cache, _, _ := strings.Cut(s.Name, ":")
+		return remote.Subject{Reach: remote.OneCache, Partition: s.Partition, Name: cache}
+	case remote.OneTag:
+		return remote.Subject{Reach: remote.EveryTag, Partition: s.Partition}
+	default:
+		return s
+	}
+}
+
+func reachesTags(s remote.Subject) bool {
+	return s.Reach == remote.OneTag || s.Reach == remote.EveryTag
+}
+
+func debtOf(inv *remote.Invalidation) debt {
+	return debt{settles: mono.Now().Add(inv.Delay), second: inv.Second}
+}
+
+// owe keeps an invalidation until Redis takes it.
+func (l *backlog) owe(inv *remote.Invalidation) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	subject := inv.Subject
+	if _, covered := l.debts[wider(subject)]; covered {
+		subject = wider(subject)
+	}
+	l.put(subject, debtOf(inv))
+	if l.bytes > backlogBytes {
+		l.widen()
+	}
+	l.wake.send()
+}
+
+// noteSettling remembers a write until forgetSettled.
+func (l *backlog) noteSettling(inv *remote.Invalidation) {
+	if inv.Delay > 0 {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.put(inv.Subject, debtOf(inv))
+	}
+}
+
+func (l *backlog) forgetSettled(due []*remote.Invalidation) {
+	now := mono.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, inv := range due {
+		if d, ok := l.debts[inv.Subject]; ok && d.settles <= now {
+			l.remove(inv.Subject)
+		}
+	}
+}
+
+func (l *backlog) put(s remote.Subject, d debt) {
+	if old, ok := l.debts[s]; ok {
+		d.settles, d.second = max(d.settles, old.settles), d.second && old.second
+	} else {
+		l.count(s, 1)
+	}
+	if reachesTags(s) {
+		l.tagsSettle = max(l.tagsSettle, d.settles)
+	}
+	l.version++
+	d.version = l.version
+	l.debts[s] = d
+}
+
+func (l *backlog) remove(s remote.Subject) {
+	delete(l.debts, s)
+	l.count(s, -1)
+	if len(l.debts) == 0 {
+		l.debts = map[remote.Subject]debt{} // a map never shrinks
+	}
+}
+
+func (l *backlog) count(s remote.Subject, change int) {
+	l.size.Add(int64(change))
+	l.bytes += change * (len(s.Name) + debtOverhead)
+	if reachesTags(s) {
+		l.tagDebts[s.Partition] += change
+	}
+}
+
+// widen replaces the largest groups of debts by one each, until half of the room is free.
+func (l *backlog) widen() {
+	groups := map[remote.Subject][]remote.Subject{}
+	for s := range l.debts {
+		if wide := wider(s); wide != s {
+			groups[wide] = append(groups[wide], s)
+		}
+	}
+	largestFirst := func(a, b remote.Subject) int { return len(groups[b]) - len(groups[a]) }
+	for _, wide := range slices.SortedFunc(maps.Keys(groups), largestFirst) {
+		if l.bytes <= backlogBytes/2 {
+			return
+		}
+		for _, s := range groups[wide] {
+			l.put(wide, l.debts[s])
+			l.remove(s)
+		}
+	}
+}
+
+// oweGuard keeps additions until the guard takes them.
+func (l *backlog) oweGuard(guard Guard, texts []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	d := l.guards[guard]
+	if d == nil {
+		d = &guardDebt{texts: map[string]uint64{}}
+		l.guards[guard] = d
+		l.size.Add(1)
+	}
+	l.version++
+	for _, text := range texts {
+		if d.discard != 0 || d.bytes > backlogBytes {
+			d.texts, d.bytes, d.discard = map[string]uint64{}, 0, l.version
+			break
+		}
+		if d.texts[text] == 0 {
+			d.bytes += len(text) + debtOverhead
+		}
+		d.texts[text] = l.version
+	}
+	l.wake.send()
+}
+
+func (l *backlog) pending() (n int) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if !l.notesOnly {
+		n = len(l.debts)
+	}
+	for _, d := range l.guards {
+		n += max(1, len(d.texts))
+	}
+	return n
+}
+
+// Owes reports whether Redis has yet to take an invalidation that may reach the
+// entry. Until it has, this node neither reads the entry there nor stores it.
+func (s *Scope) Owes(key remote.Key) bool {
+	l := &s.bus.backlog
+	if l.size.Load() == 0 {
+		return false
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, byKey := l.debts[key.Subject()]
+	_, byCache := l.debts[wider(key.Subject())]
+	return byKey || byCache || s.opts.Tagged && l.tagDebts[key.Partition()] > 0
+}
+
+// OwesGuard reports whether the cache's guard lacks keys that this node has written.
+func (s *Scope) OwesGuard() bool {
+	l := &s.bus.backlog
+	if l.size.Load() == 0 {
+		return false
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.guards[s.opts.Guard] != nil
+}
+
+// Settles stands in for the settle time of a lease, for a load that began at
+// began without one. It returns when the first of this node's writes to the entry settles, or zero.
+func (s *Scope) Settles(key remote.Key, tags []string, began mono.Time) (first mono.Time) {
+	l := &s.bus.backlog
+	if l.size.Load() == 0 && len(tags) == 0 {
+		return 0
+	}
+	subjects := []remote.Subject{key.Subject(), wider(key.Subject())}
+	for _, tag := range tags {
+		subject := remote.Subject{Reach: remote.OneTag, Partition: key.Partition(), Name: tag}
+		subjects = append(subjects, subject, wider(subject))
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, subject := range subjects {
+		if settles := l.debts[subject].settles; settles > began && (first == 0 || settles < first) {
+			first = settles
+		}
+	}
+	return first
+}
+
+// TagsSettle returns when the last tag write of this node that Redis does not
+// know of settles, if the cache has tags.
+func (s *Scope) TagsSettle() mono.Time {
+	if !s.opts.Tagged {
+		return 0
+	}
+	l := &s.bus.backlog
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.tagsSettle
+}

@@ -1,0 +1,191 @@
+package invalidate
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
+	"github.com/tiercache/tiercache/remote"
+)
+
+const (
+	// A message this much later than its record means that the subscription is
+	// half open, or on a former master.
+	messageOverdue = 200 * time.Millisecond
+	resetPause     = time.Second
+	// maxAhead bounds the messages kept while a gap before them is repaired.
+	maxAhead = 4096
+)
+
+// feed is the subscription: the fast way for invalidations to arrive.
+type feed struct {
+	subscription *redisx.Subscription
+	started      mono.Time
+	subscribed   atomic.Bool
+	connections  atomic.Int64
+	resetAt      atomic.Int64
+	nudge        signal
+	outage       atomic.Bool
+
+	subscribeRefusal, publishRefusal sync.Once
+}
+
+// view is what this node knows of one partition.
+type view struct {
+	// Read on every local hit.
+	confirmed  window // all of the log is applied, as of MaxStaleness before its end
+	registered window // the same, and writers that wait for peers wait for this node
+	resetAt    atomic.Int64
+	partition  *remote.Partition
+
+	leased, unleased origin
+
+	beating sync.Mutex
+	wanted  atomic.Bool // a heartbeat is due
+
+	mu        sync.Mutex
+	applied   remote.Position
+	ahead     []*remote.Record // applied early, past a gap
+	announced string           // the last newer epoch that a message named
+	delivery  delivery
+}
+
+func newView(p *remote.Partition) *view {
+	v := &view{partition: p}
+	v.leased, v.unleased = origin{view: v}, origin{view: v, unleased: true}
+	return v
+}
+
+func (b *Bus) startFeed() {
+	b.feed.started, b.feed.nudge = mono.Now(), newSignal()
+	answered := newSignal()
+	b.feed.subscription = b.store.Subscribe(b.receive, func(err error) {
+		b.subscriptionChanged(err)
+		answered.send()
+	})
+	limit := time.After(b.opts.RedisTimeout)
+	b.beatNow(b.ctx, b.registration())
+	select {
+	case <-answered:
+	case <-limit:
+	}
+	b.background.Go(b.beatForever)
+}
+
+func (b *Bus) subscriptionChanged(err error) {
+	stood := b.feed.subscribed.Swap(err == nil)
+	switch {
+	case err == nil:
+		b.feed.connections.Add(1)
+		b.wantBeat(b.views...)
+	case redis.HasErrorPrefix(err, "NOPERM"):
+		b.feed.subscribeRefusal.Do(func() { b.logRefusal("SUBSCRIBE", err.Error()) })
+	case stood && !errors.Is(err, context.Canceled) && !errors.Is(err, redis.ErrClosed):
+		b.opts.Logger.Info("tiercache: the subscription broke; heartbeats bring invalidations until it is back", "error", err)
+	}
+}
+
+func (b *Bus) publishRefused(reason string) {
+	b.feed.publishRefusal.Do(func() { b.logRefusal("PUBLISH", reason) })
+}
+
+func (b *Bus) logRefusal(command, reason string) {
+	b.opts.Logger.Warn("tiercache: Redis refuses "+command+", so invalidations arrive by heartbeat alone; "+
+		"allow the command and the namespace's channels in the ACL", "channel", b.store.FeedChannel(), "error", reason)
+}
+
+func (b *Bus) receive(m remote.Message) {
+	switch {
+	case m.Record != nil:
+		b.follow(m.Record)
+	case m.Ack != nil:
+		b.peers.acknowledged(m.Ack)
+	default:
+		b.waiters.Wake(m.Freed...)
+	}
+}
+
+// follow handles a record that a message brought.
+func (b *Bus) follow(r *remote.Record) {
+	v := b.views[r.Partition.Index]
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if r.Epoch != v.applied.Epoch {
+		// Only the master can say which epoch is ours: channels are shared with
+		// the server's other databases.
+		if r.Epoch > v.applied.Epoch && r.Epoch != v.announced {
+			v.announced = r.Epoch
+			b.wantBeat(v)
+		}
+		return
+	}
+	v.delivery.heard = max(v.delivery.heard, r.Seq)
+	if r.Writer() != b.store.ID() && r.Position != v.applied {
+		r.Heard()
+	}
+	if r.Seq <= v.applied.Seq {
+		return
+	}
+	b.applyRecord(r)
+	if !b.advance(v, r) {
+		if len(v.ahead) < maxAhead {
+			v.ahead = append(v.ahead, r)
+		}
+		b.wantBeat(v)
+	}
+}
+
+// applyRecord skips our own records, which the write itself applies. Applying
+// them again would throw away what was fetched or Set right after.
+func (b *Bus) applyRecord(r *remote.Record) {
+	if r.Writer() != b.store.ID() {
+		for _, item := range r.Items {
+			b.apply(item)
+		}
+	}
+	r.Items = nil
+}
+
+// advance moves the view on to an applied record, if that is the next one.
+func (b *Bus) advance(v *view, r *remote.Record) bool {
+	if r.Epoch != v.applied.Epoch || r.Seq != v.applied.Seq+1 || r.Previous != v.applied.Nonce {
+		return false
+	}
+	v.applied = r.Position
+	if r.WantsAck && r.Writer() != b.store.ID() && !b.opts.writeOnly {
+		b.peers.acknowledge(r)
+	}
+	return true
+}
+
+// delivery notices a subscription that has gone quiet, by comparing what it
+// brings with what heartbeats find. An idle node so needs no pings.
+type delivery struct {
+	connection int64
+	heard      int64
+	expected   int64
+	expectedAt mono.Time
+}
+
+func (b *Bus) checkDelivery(d *delivery, beat *remote.Beat) {
+	now := mono.Now()
+	connection := b.feed.connections.Load()
+	if beat.Lost || d.connection != connection {
+		*d = delivery{connection: connection, heard: beat.Head.Seq}
+	}
+	if d.heard >= d.expected {
+		d.expected, d.expectedAt = beat.Head.Seq, now
+		return
+	}
+	last := b.feed.resetAt.Load()
+	if beat.Sent.Sub(d.expectedAt) > messageOverdue && now.Sub(mono.Time(last)) > resetPause &&
+		b.feed.resetAt.CompareAndSwap(last, int64(now)) {
+		b.feed.subscription.Reset()
+	}
+}

@@ -1,0 +1,169 @@
+package invalidate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/keytext"
+	"github.com/tiercache/tiercache/internal/redisx"
+	"github.com/tiercache/tiercache/remote"
+)
+
+// Target is what a write invalidates: some keys of a cache, some tags, or a
+// whole cache. The zero Target is nothing.
+type Target struct {
+	reach remote.Reach
+	cache string // as messages spell it
+	names []string
+	scope *Scope // set if a cache made the target
+	guard Guard
+	err   error
+}
+
+// Guard is a filter that has to learn of every key that is written.
+// A *bloom.Filter is one.
+type Guard interface {
+	AddText(ctx context.Context, texts ...string) error
+	Discard(ctx context.Context) error
+}
+
+// Keys names keys of a cache. K is the cache's key type, or any type with the
+// same text form. A string is its own text.
+func Keys[K comparable](cache string, keys ...K) Target {
+	t := All(cache)
+	t.reach = remote.OneKey
+	format, err := keytext.For[K]()
+	if t.err = errors.Join(t.err, err); t.err != nil {
+		return t
+	}
+	t.names, t.err = keyTexts(format, keys)
+	return t
+}
+
+// ScopeKeys is Keys for a cache of this process.
+func ScopeKeys[K comparable](s *Scope, format *keytext.Format[K], keys []K) Target {
+	t := Target{reach: remote.OneKey, cache: s.table.Name(), scope: s, guard: s.opts.Guard}
+	t.names, t.err = keyTexts(format, keys)
+	return t
+}
+
+// keyTexts returns the text of every key that has one, and the first error.
+func keyTexts[K comparable](format *keytext.Format[K], keys []K) (texts []string, first error) {
+	texts = make([]string, 0, len(keys))
+	for _, key := range keys {
+		if text, err := format.Text(key); err == nil {
+			texts = append(texts, text)
+		} else if first == nil {
+			first = err
+		}
+	}
+	return texts, first
+}
+
+// All names every entry of a cache.
+func All(cache string) Target {
+	if err := redisx.CheckName("cache name", cache); err != nil {
+		return Target{err: err}
+	}
+	return Target{reach: remote.OneCache, cache: redisx.Escape(cache)}
+}
+
+// All names every entry of the scope's cache.
+func (s *Scope) All() Target { return Target{reach: remote.OneCache, cache: s.table.Name(), scope: s} }
+
+// Tags names the entries, in every cache of the namespace, that have one of these tags.
+func Tags(tags ...string) Target {
+	t := Target{reach: remote.OneTag}
+	t.names = slices.DeleteFunc(slices.Clone(tags), func(tag string) bool {
+		err := remote.CheckTag(tag)
+		if t.err == nil {
+			t.err = err
+		}
+		return err != nil
+	})
+	return t
+}
+
+// Guarded returns the target with its keys also added to a cache's guard. A
+// Publisher that inserts rows needs it, or the guard would hide them.
+func (t Target) Guarded(guard Guard) Target {
+	t.guard = guard
+	return t
+}
+
+// write is a set of targets, resolved into what Redis and the guards are told.
+type write struct {
+	invalidations []*remote.Invalidation
+	additions     []addition
+}
+
+type addition struct {
+	guard Guard
+	texts []string
+}
+
+// resolve returns the write for every part of the targets that is valid, and
+// an error for the rest.
+func (b *Bus) resolve(targets []Target) (w write, err error) {
+	for _, t := range targets {
+		if t.scope != nil && t.scope.bus.namespace != b.namespace {
+			t = Target{err: fmt.Errorf("cache %q belongs to namespace %q, not %q", t.cache, t.scope.bus.namespace, b.namespace)}
+		}
+		if t.err != nil {
+			err = errors.Join(err, fmt.Errorf("tiercache: %w", t.err))
+		}
+		delay, strict := b.termsFor(t)
+		add := func(subject remote.Subject) {
+			w.invalidations = append(w.invalidations, &remote.Invalidation{Subject: subject, Delay: delay, WantsAck: strict})
+		}
+		switch t.reach {
+		case remote.OneKey:
+			for _, text := range t.names {
+				add(b.store.KeySubject(t.cache, text))
+			}
+			if t.guard != nil && len(t.names) > 0 {
+				w.additions = append(w.additions, addition{t.guard, t.names})
+			}
+		case remote.OneCache:
+			t.names = []string{t.cache}
+			fallthrough
+		case remote.OneTag:
+			for _, p := range b.store.Partitions() {
+				for _, name := range t.names {
+					add(remote.Subject{Reach: t.reach, Partition: p, Name: name})
+				}
+			}
+		}
+	}
+	return w, err
+}
+
+// termsFor returns a target's double-delete delay, and whether its writer waits for peers.
+func (b *Bus) termsFor(t Target) (delay time.Duration, strict bool) {
+	scopes := *b.scopes.Load()
+	if t.reach != remote.OneTag {
+		s := t.scope
+		if s == nil {
+			s = scopes[t.cache]
+		}
+		if s != nil {
+			return s.opts.Delay, s.strict.Load()
+		}
+		return b.opts.delay, b.peers.isStrict(t.cache)
+	}
+	tagged := false
+	strict = b.peers.anyStrict()
+	for _, s := range scopes {
+		if s.opts.Tagged {
+			tagged, delay = true, max(delay, s.opts.Delay)
+		}
+		strict = strict || s.strict.Load()
+	}
+	if !tagged {
+		delay = b.opts.delay
+	}
+	return delay, strict
+}
