@@ -1,0 +1,119 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tiercache/tiercache/internal/keytext"
+	"github.com/tiercache/tiercache/internal/redisx"
+	"github.com/tiercache/tiercache/internal/shape"
+	"github.com/tiercache/tiercache/invalidate"
+)
+
+// Cache holds values of one type in this process and in Redis. It is safe for
+// concurrent use.
+//
+// A key is a string, integer, bool, byte array or encoding.TextMarshaler, or a
+// struct of those, and its text has at most 4096 bytes.
+type Cache[K comparable, V any] struct {
+	// Read on every local hit.
+	local     localTier[K, V]
+	scope     *invalidate.Scope
+	copyValue func(*V) V // nil if assignment will do
+
+	node       *Node
+	name       string
+	opts       Options[K, V]
+	keys       *keytext.Format[K]
+	sizeOf     func(*V) int64
+	errMissing error
+	errTimeout error
+
+	ctx     context.Context // ends when the cache closes
+	stop    context.CancelCauseFunc
+	closing sync.Once
+
+	flights   flightTable[K, V]
+	slots     *semaphore.Weighted
+	counters  counters
+	sizeHint  atomic.Int64 // of the last encoded value
+	saidLarge sync.Once
+}
+
+// New adds a cache to a node. Caches with the same namespace and name share
+// their values and invalidations, on all nodes.
+//
+// It reports every bad option, and refuses a type that the codec would damage.
+func New[K comparable, V any](node *Node, name string, opts Options[K, V]) (*Cache[K, V], error) {
+	c, err := newCache(node, name, opts)
+	if err != nil {
+		return nil, fmt.Errorf("tiercache: cache %.64q: %w", name, err)
+	}
+	if !node.add(name, c) {
+		return nil, errors.Join(ErrClosed, c.Close())
+	}
+	return c, nil
+}
+
+func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) (*Cache[K, V], error) {
+	if node == nil {
+		return nil, errors.New("the node is nil")
+	}
+	opts, badOptions := opts.withDefaults()
+	keys, badKeys := keytext.For[K]()
+	if err := errors.Join(redisx.CheckName("name", name), badKeys, badOptions); err != nil {
+		return nil, err
+	}
+	c := &Cache[K, V]{
+		node:       node,
+		name:       name,
+		opts:       opts,
+		keys:       keys,
+		sizeOf:     shape.Sizer[V](),
+		copyValue:  copierFor(opts),
+		errMissing: fmt.Errorf("%w: %w", ErrNotFound, opts.NotFoundErr),
+		errTimeout: fmt.Errorf("tiercache: cache %q: the load took longer than LoadTimeout (%v): %w", name, opts.LoadTimeout, context.DeadlineExceeded),
+		slots:      semaphore.NewWeighted(int64(opts.MaxLoads)),
+	}
+	c.flights.init()
+	if err := c.local.init(keys, opts.LocalMaxBytes, opts.LocalMaxEntries); err != nil {
+		return nil, err
+	}
+	scope := invalidate.ScopeOptions{
+		// Tags count too: a value stored without them would be out of their reach.
+		Fingerprint:  shape.Fingerprint[V](opts.Codec.Name(), opts.Version, fmt.Sprint(opts.Tags != nil)),
+		Delay:        opts.DoubleDeleteDelay,
+		Tagged:       opts.Tags != nil,
+		WaitForPeers: opts.WaitForPeers,
+		Listener:     listener[K, V]{c},
+	}
+	if opts.Guard != nil {
+		scope.Guard = opts.Guard
+	}
+	var err error
+	if c.scope, err = node.bus.Join(name, scope); err != nil {
+		c.local.close()
+		return nil, err
+	}
+	c.ctx, c.stop = context.WithCancelCause(node.ctx)
+	return c, nil
+}
+
+// Close frees the local tier and cancels running loaders, whose callers get
+// [ErrClosed]. It does not wait for a loader to return. Closing the node closes
+// its caches, so this is needed only to give one up earlier. The error is always nil.
+func (c *Cache[K, V]) Close() error {
+	c.closing.Do(func() {
+		c.stop(ErrClosed)
+		c.local.close()
+		c.flights.drain()
+		c.node.remove(c.name)
+		c.scope.Leave()
+	})
+	return nil
+}

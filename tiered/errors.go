@@ -1,0 +1,54 @@
+package tiered
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tiercache/tiercache/invalidate"
+)
+
+var (
+	// ErrNotFound says that a row does not exist. A loader returns it, or
+	// Options.NotFoundErr, to have that cached. The caller's error matches both.
+	ErrNotFound = errors.New("tiercache: not found")
+
+	// ErrDeferred says that an invalidation holds on this node but is not known
+	// to hold on the others. It is retried until Redis takes it; there is no
+	// need to repeat the call.
+	ErrDeferred = invalidate.ErrDeferred
+
+	// ErrClosed is the error of a call on a closed node or cache.
+	ErrClosed = invalidate.ErrClosed
+
+	// ErrTooLarge says that Set was given a value above Options.MaxValueBytes.
+	// The key is invalidated all the same.
+	ErrTooLarge = errors.New("tiercache: the value is larger than MaxValueBytes")
+
+	// ErrOverloaded says that 10,000 loads of the cache already wait for one of
+	// its Options.MaxLoads places.
+	ErrOverloaded = errors.New("tiercache: too many loads are waiting; shed load or raise MaxLoads")
+
+	errAbsent    = errors.New("tiercache: not cached")
+	errNoLoader  = errors.New("tiercache: the loader is nil; to read without loading use GetIfPresent")
+	errReentered = errors.New("tiercache: a loader asked for a key that it is itself loading")
+	errGoexit    = errors.New("runtime.Goexit was called")
+)
+
+// PanicError is the error of every caller whose loader panicked.
+type PanicError struct {
+	// Value is what the loader panicked with.
+	Value any
+	// Stack is the loader's stack at the panic.
+	Stack []byte
+}
+
+// Error returns the panic's value and stack.
+func (e *PanicError) Error() string {
+	return fmt.Sprintf("tiercache: the loader panicked: %v\n\n%s", e.Value, e.Stack)
+}
+
+// Unwrap returns the panic's value, if that is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}

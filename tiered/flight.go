@@ -1,0 +1,206 @@
+package tiered
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"sync"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/invalidate"
+	"github.com/tiercache/tiercache/remote"
+)
+
+// flight is one fetch of one key, shared by the callers that miss it together.
+//
+// It is registered before anything is sent. An invalidation retires it: callers
+// that have joined still get its result, but it is not stored locally and later
+// callers start another.
+type flight[K comparable, V any] struct {
+	key   K
+	shard *flightShard[K, V]
+
+	// Owned by whoever runs the fetch, and read-only once the flight has ended.
+	op         remote.Op
+	unreadable bool     // Redis has bytes that could not be decoded
+	refreshing *item[V] // what a refresh is to replace
+	item       item[V]
+	err        error
+	fromRedis  bool
+
+	// Guarded by shard.mu.
+	stamp    invalidate.Stamp
+	joinable bool
+	ended    bool
+	done     chan struct{} // made by the first to wait
+	queue    *queueing     // set while its load waits for a slot
+	load     *load         // set once its loader runs
+	lenders  []*load       // the loaders that wait for it
+}
+
+const (
+	flightShards = 16
+	// A map that a large batch has grown past this is not kept.
+	keptFlights = 256
+)
+
+type flightTable[K comparable, V any] struct {
+	seed   maphash.Seed
+	shards [flightShards]flightShard[K, V]
+}
+
+type flightShard[K comparable, V any] struct {
+	mu      sync.Mutex
+	current map[string]*flight[K, V]
+	running int // retired flights too
+	grown   bool
+	closed  bool
+	drained sync.Cond
+}
+
+func (t *flightTable[K, V]) init() {
+	t.seed = maphash.MakeSeed()
+	for i := range t.shards {
+		t.shards[i].drained.L = &t.shards[i].mu
+	}
+}
+
+func (t *flightTable[K, V]) shardOf(text string) *flightShard[K, V] {
+	return &t.shards[maphash.String(t.seed, text)%flightShards]
+}
+
+// drain refuses new flights and waits for the rest to end.
+func (t *flightTable[K, V]) drain() {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.mu.Lock()
+		for s.closed = true; s.running > 0; {
+			s.drained.Wait()
+		}
+		s.mu.Unlock()
+	}
+}
+
+// place returns where a key lives in Redis and in the flight table.
+func (c *Cache[K, V]) place(key K) (remote.Key, *flightShard[K, V], error) {
+	text, err := c.keys.Text(key)
+	if err != nil {
+		return remote.Key{}, nil, fmt.Errorf("tiercache: cache %q: %w", c.name, err)
+	}
+	return c.scope.Key(text), c.flights.shardOf(text), nil
+}
+
+// board gives a want a flight, an item or an error, and reports whether the
+// caller leads the flight. A caller without a loader shares no flight.
+func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (leads bool) {
+	if w.err = ctx.Err(); w.err != nil {
+		return false
+	}
+	place, s, err := c.place(w.key)
+	if w.err = err; err != nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		w.err = ErrClosed
+		return false
+	}
+	now := mono.Now()
+	other := s.current[place.Text()]
+	// A queued load without a lease has read nothing yet, so it cannot be old.
+	if other != nil && other.joinable && loads && (other.queue != nil && other.queue.unleased || c.scope.Current(other.stamp, now)) {
+		w.flight, w.doubt = other, c.scope.TagsMovedSince(other.stamp)
+		return false
+	}
+	// A flight may have ended since the caller missed.
+	if w.item = c.local.hit(c.scope, w.key, now); w.item != nil {
+		return false
+	}
+	w.flight = &flight[K, V]{key: w.key, shard: s, op: remote.Op{Key: place}, joinable: loads}
+	c.begin(w.flight, loads || other == nil)
+	return true
+}
+
+// begin starts a flight, under its shard's lock. Only a registered flight
+// stores its result locally. It retires any other of its key.
+func (c *Cache[K, V]) begin(f *flight[K, V], register bool) {
+	s := f.shard
+	f.stamp = c.scope.Stamp(f.op.Key)
+	s.running++
+	if register {
+		if s.current == nil {
+			s.current = map[string]*flight[K, V]{}
+		}
+		s.current[f.op.Key.Text()] = f
+		s.grown = s.grown || len(s.current) > keptFlights
+	}
+}
+
+// end hands a flight's item or error to its callers.
+func (c *Cache[K, V]) end(f *flight[K, V], store bool) {
+	s, text := f.shard, f.op.Key.Text()
+	var heapBytes int64
+	if store {
+		heapBytes = c.heapBytesOf(&f.item)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current[text] == f {
+		delete(s.current, text)
+		if store {
+			c.local.put(text, &f.item, heapBytes)
+		}
+	}
+	f.ended = true
+	if f.done != nil {
+		close(f.done)
+	}
+	if s.running--; s.running == 0 {
+		s.drained.Broadcast()
+		if s.grown {
+			s.current, s.grown = nil, false
+		}
+	}
+}
+
+func (c *Cache[K, V]) endWithError(f *flight[K, V], err error) {
+	f.err = err
+	c.end(f, false)
+}
+
+// await waits for the flight and returns its error, or that of ctx.
+func (f *flight[K, V]) await(ctx context.Context) error {
+	done, err := f.enlist(ctx)
+	if done == nil {
+		return err
+	}
+	select {
+	case <-done:
+		return f.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// enlist returns what to wait for, or nil and the outcome.
+func (f *flight[K, V]) enlist(ctx context.Context) (<-chan struct{}, error) {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.ended {
+		return nil, f.err
+	}
+	if caller := runningLoad(ctx); caller != nil {
+		if caller.descendsFrom(f.load) {
+			return nil, errReentered
+		}
+		f.lenders = append(f.lenders, caller)
+		if f.queue != nil {
+			go f.queue.contend(caller.loan)
+		}
+	}
+	if f.done == nil {
+		f.done = make(chan struct{})
+	}
+	return f.done, nil
+}

@@ -1,0 +1,151 @@
+package tiered
+
+import (
+	"strings"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/keytext"
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/invalidate"
+	"github.com/tiercache/tiercache/local"
+)
+
+// localTier finds entries by key for reads, and by key text for invalidations.
+// Where text can be turned back into a key, entries are held by key, so a hit
+// formats nothing. Other key types are held by text. With no local tier both
+// caches are nil.
+type localTier[K comparable, V any] struct {
+	byKey  *local.Cache[K, item[V]]
+	byText *local.Cache[string, item[V]]
+	keys   *keytext.Format[K]
+	either interface {
+		Clear()
+		Close()
+		Stats() local.Stats
+	}
+}
+
+func (t *localTier[K, V]) init(keys *keytext.Format[K], maxBytes, maxEntries int64) (err error) {
+	t.keys = keys
+	limits := local.Options{MaxBytes: maxBytes, MaxEntries: maxEntries}
+	switch {
+	case limits == local.Options{}:
+	case keys.Parses():
+		t.byKey, err = local.New[K, item[V]](limits)
+		t.either = t.byKey
+	default:
+		t.byText, err = local.New[string, item[V]](limits)
+		t.either = t.byText
+	}
+	return err
+}
+
+// hit returns the item for key if it may be served at now, and counts the hit.
+func (t *localTier[K, V]) hit(scope *invalidate.Scope, key K, now mono.Time) *item[V] {
+	if t.byKey != nil {
+		return hitIn(t.byKey, scope, key, now)
+	}
+	if t.byText != nil {
+		if text, err := t.keys.Text(key); err == nil {
+			return hitIn(t.byText, scope, text, now)
+		}
+	}
+	return nil
+}
+
+func hitIn[L comparable, V any](cache *local.Cache[L, item[V]], scope *invalidate.Scope, key L, now mono.Time) *item[V] {
+	e := cache.Peek(key)
+	if e == nil || now >= e.Value.fresh || !scope.Current(e.Value.stamp, now) {
+		return nil
+	}
+	cache.Touch(e)
+	return &e.Value
+}
+
+// peek returns whatever is held for a key, servable or not.
+func (t *localTier[K, V]) peek(text string) *item[V] {
+	if t.byText != nil {
+		return itemOf(t.byText.Peek(text))
+	}
+	if key, ok := t.parse(text); ok {
+		return itemOf(t.byKey.Peek(key))
+	}
+	return nil
+}
+
+func itemOf[L comparable, V any](e *local.Entry[L, item[V]]) *item[V] {
+	if e == nil {
+		return nil
+	}
+	return &e.Value
+}
+
+func (t *localTier[K, V]) put(text string, it *item[V], heapBytes int64) {
+	var ttl time.Duration
+	if keep := it.keep(); keep != mono.Never {
+		if ttl = keep.Sub(mono.Now()); ttl <= 0 {
+			t.delete(text)
+			return
+		}
+	}
+	// The stored key must not share memory with the caller's, or with a longer string.
+	if t.byText != nil {
+		t.byText.Put(strings.Clone(text), *it, heapBytes, ttl)
+	} else if key, ok := t.parse(strings.Clone(text)); ok {
+		t.byKey.Put(key, *it, heapBytes, ttl)
+	}
+}
+
+func (t *localTier[K, V]) delete(text string) {
+	if t.byText != nil {
+		t.byText.Delete(text)
+	} else if key, ok := t.parse(text); ok {
+		t.byKey.Delete(key)
+	}
+}
+
+func (t *localTier[K, V]) parse(text string) (key K, ok bool) {
+	if t.byKey == nil {
+		return key, false
+	}
+	return t.keys.Parse(text)
+}
+
+func (t *localTier[K, V]) clear() {
+	if t.either != nil {
+		t.either.Clear()
+	}
+}
+
+func (t *localTier[K, V]) close() {
+	if t.either != nil {
+		t.either.Close()
+	}
+}
+
+func (t *localTier[K, V]) stats() local.Stats {
+	if t.either == nil {
+		return local.Stats{}
+	}
+	return t.either.Stats()
+}
+
+// listener carries out invalidations on a cache.
+type listener[K comparable, V any] struct{ c *Cache[K, V] }
+
+// Drop holds the shard's lock, under which a flight also stores its result. So
+// the result is either stored before and deleted here, or never stored.
+func (l listener[K, V]) Drop(text string, second bool) {
+	s := l.c.flights.shardOf(text)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.current, text)
+	if second {
+		if it := l.c.local.peek(text); it == nil || it.more != nil && it.more.fromSet {
+			return
+		}
+	}
+	l.c.local.delete(text)
+}
+
+func (l listener[K, V]) Cleared() { l.c.local.clear() }

@@ -1,0 +1,167 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tiercache/tiercache/internal/mono"
+)
+
+// Get returns the value for key: from the local tier, else from Redis, else
+// from load. Concurrent misses on all nodes share one load. If Redis fails,
+// load answers.
+//
+// If the row does not exist, load returns [ErrNotFound] or Options.NotFoundErr,
+// which is cached. Its other errors are returned and not cached, and a panic
+// becomes a [*PanicError].
+//
+// The context of load has the values of ctx but not its end: when ctx ends,
+// Get returns and the load goes on for the other callers. A Get that overlaps
+// an invalidation may return the old value, which is then not stored.
+func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
+	now := mono.Now()
+	it := c.local.hit(c.scope, key, now)
+	if it == nil || it.more != nil && it.more.special(now) {
+		if load == nil {
+			var zero V
+			return zero, errNoLoader
+		}
+		return c.getOne(ctx, key, it, loader[K, V]{one: load})
+	}
+	if c.copyValue == nil {
+		return it.value, nil
+	}
+	return c.copyValue(&it.value), nil
+}
+
+// GetIfPresent returns the value for key if either tier has it. It neither
+// loads nor waits for a load. A cached "not found", like a failure of Redis,
+// gives false and no error.
+func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (V, bool, error) {
+	value, err := c.getOne(ctx, key, c.local.hit(c.scope, key, mono.Now()), loader[K, V]{})
+	if err != nil && (errors.Is(err, errAbsent) || errors.Is(err, c.errMissing)) {
+		return value, false, nil
+	}
+	return value, err == nil, err
+}
+
+// GetMany is Get for several keys. It reads the local tier, then Redis, then
+// calls load once with the keys that nobody else is loading. Keys that load
+// leaves out of its map are cached as not found, and left out of the result.
+//
+// On an error the result has the values that were found all the same.
+func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error)) (map[K]V, error) {
+	values := make(map[K]V, len(keys))
+	if load == nil {
+		return values, errNoLoader
+	}
+	now := mono.Now()
+	wants := make([]want[K, V], len(keys))
+	for i, key := range keys {
+		wants[i] = want[K, V]{key: key, item: c.local.hit(c.scope, key, now)}
+	}
+	c.satisfy(ctx, wants, loader[K, V]{many: load})
+	var first error
+	for i := range wants {
+		value, err := c.valueFor(&wants[i])
+		if err == nil {
+			values[wants[i].key] = value
+		} else if first == nil && !errors.Is(err, c.errMissing) {
+			first = err
+		}
+	}
+	return values, first
+}
+
+// Rows adapts a query that returns a slice of rows to [Cache.GetMany].
+func Rows[K comparable, V any](query func(context.Context, []K) ([]V, error), keyOf func(V) K) func(context.Context, []K) (map[K]V, error) {
+	return func(ctx context.Context, keys []K) (map[K]V, error) {
+		rows, err := query(ctx, keys)
+		if err != nil {
+			return nil, err
+		}
+		byKey := make(map[K]V, len(rows))
+		for _, row := range rows {
+			byKey[keyOf(row)] = row
+		}
+		return byKey, nil
+	}
+}
+
+// want is one key of one call.
+type want[K comparable, V any] struct {
+	key  K
+	item *item[V]
+	err  error
+
+	flight *flight[K, V]
+	// doubt is set if a tag was invalidated between the start of the flight and ours.
+	doubt bool
+}
+
+func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load loader[K, V]) (V, error) {
+	wants := [1]want[K, V]{{key: key, item: hit}}
+	c.satisfy(ctx, wants[:], load)
+	return c.valueFor(&wants[0])
+}
+
+// satisfy gives each want an item or an error. It is the miss path of every read.
+func (c *Cache[K, V]) satisfy(ctx context.Context, wants []want[K, V], load loader[K, V]) {
+	// A flight's tags are known only when it ends. If they then show that we
+	// joined an old load, the second pass finds only flights begun after this call.
+	if again := c.fly(ctx, wants, load, true); again {
+		c.fly(ctx, wants, load, false)
+	}
+	if c.opts.RefreshAfter > 0 && load.exists() {
+		c.refreshDue(ctx, wants, load)
+	}
+}
+
+// fly joins or starts a flight for each open want, and waits for them. It
+// starts all of its own before it waits for any, so batches cannot deadlock.
+func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K, V], first bool) (again bool) {
+	var room [1]*flight[K, V]
+	led := room[:0]
+	for i := range wants {
+		if w := &wants[i]; w.item == nil && w.err == nil && c.board(ctx, w, load.exists()) {
+			led = append(led, w.flight)
+		}
+	}
+	if len(led) > 0 {
+		fetch[K, V]{c, ctx, load, false}.start(led)
+	}
+	for i := range wants {
+		w := &wants[i]
+		f := w.flight
+		if f == nil {
+			continue
+		}
+		w.flight = nil
+		if w.err = f.await(ctx); w.err == nil && first && w.doubt && f.item.stamp.Fenced() {
+			again = true
+			continue
+		}
+		if w.err == nil {
+			w.item = &f.item
+		}
+		c.counters.countRemote(w.err == nil && f.fromRedis)
+	}
+	return again
+}
+
+// valueFor returns the caller's own copy of what a want got.
+func (c *Cache[K, V]) valueFor(w *want[K, V]) (value V, err error) {
+	if w.err != nil {
+		return value, w.err
+	}
+	if more := w.item.more; more != nil && more.missing {
+		c.counters.notFound.Add(1)
+		return value, c.errMissing
+	} else if more != nil && more.standIn {
+		c.counters.staleServed.Add(1)
+	}
+	if c.copyValue == nil {
+		return w.item.value, nil
+	}
+	return c.copyValue(&w.item.value), nil
+}

@@ -1,0 +1,49 @@
+package tiered
+
+import (
+	"context"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/remote"
+)
+
+// refreshRecheck is how soon a value is looked at again while its refresh runs,
+// here or on another node.
+const refreshRecheck = 50 * time.Millisecond
+
+// refreshDue has the values that are due reloaded in the background.
+func (c *Cache[K, V]) refreshDue(ctx context.Context, wants []want[K, V], load loader[K, V]) {
+	var flights []*flight[K, V]
+	now := mono.Now()
+	for _, w := range wants {
+		if w.item == nil || w.item.more == nil {
+			continue
+		}
+		refresh := &w.item.more.refresh
+		if due := refresh.Load(); due <= int64(now) && now < w.item.fresh && refresh.CompareAndSwap(due, int64(now.Add(refreshRecheck))) {
+			if f := c.beginRefresh(w.key, w.item); f != nil {
+				flights = append(flights, f)
+			}
+		}
+	}
+	if len(flights) > 0 {
+		go fetch[K, V]{c, context.WithoutCancel(ctx), load, true}.start(flights)
+	}
+}
+
+// beginRefresh returns a flight that nobody joins, or nil if the key has one under way.
+func (c *Cache[K, V]) beginRefresh(key K, old *item[V]) *flight[K, V] {
+	place, s, err := c.place(key)
+	if err != nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.current[place.Text()] != nil {
+		return nil
+	}
+	f := &flight[K, V]{key: key, shard: s, op: remote.Op{Key: place}, refreshing: old}
+	c.begin(f, true)
+	return f
+}
