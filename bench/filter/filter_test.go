@@ -80,8 +80,8 @@ func span(first, n int64) iter.Seq2[int64, error] {
 }
 
 func list(first, n int64) (ids []int64) {
-	for id := range span(first, n) {
-		ids = append(ids, id)
+	for i := range n {
+		ids = append(ids, first+i)
 	}
 	return ids
 }
@@ -93,10 +93,16 @@ func must(b *testing.B, err error) {
 	}
 }
 
-func newFilter(b *testing.B, rdb *redis.Client, capacity int64, rate float64) *bloom.Filter[int64] {
+func newFilter(b *testing.B, rdb redis.UniversalClient, capacity int64, rate float64) *bloom.Filter[int64] {
 	f, err := bloom.New[int64](rdb, "ids", bloom.Options{Capacity: capacity, FalsePositiveRate: rate, Timeout: 10 * time.Second})
 	must(b, err)
 	return f
+}
+
+func countMaybes(b *testing.B, f *bloom.Filter[int64], ids []int64) int {
+	maybe, err := f.MayContain(b.Context(), ids...)
+	must(b, err)
+	return len(slices.DeleteFunc(maybe, func(m bool) bool { return !m }))
 }
 
 // compare times the two sides in turns, and reports each one's median and their ratio.
@@ -159,18 +165,13 @@ func BenchmarkRate(b *testing.B) {
 	const capacity, configured, probes = 10_000_000, 0.001, 2_000_000
 	ctx := b.Context()
 	f := newFilter(b, redistest.StartReal(b).Client(b), capacity, configured)
-	maybes := func(ids []int64) (n int) {
-		maybe, err := f.MayContain(ctx, ids...)
-		must(b, err)
-		return len(slices.DeleteFunc(maybe, func(m bool) bool { return !m }))
-	}
 	for b.Loop() {
 		must(b, f.Rebuild(ctx, span(0, capacity)))
 	}
-	if found := maybes(list(0, capacity/10)); found != capacity/10 {
+	if found := countMaybes(b, f, list(0, capacity/10)); found != capacity/10 {
 		b.Fatalf("%d members were denied", capacity/10-found)
 	}
-	measured := float64(maybes(list(capacity, probes))) / probes
+	measured := float64(countMaybes(b, f, list(capacity, probes))) / probes
 	if measured > 1.1*configured {
 		b.Errorf("the rate is %g, more than 10%% above %g", measured, configured)
 	}
@@ -179,4 +180,24 @@ func BenchmarkRate(b *testing.B) {
 	b.ReportMetric(100*measured, "%false-positives")
 	b.ReportMetric(measured/configured, "of-configured")
 	b.ReportMetric(float64(stats.Bits)/capacity, "bits/key")
+}
+
+// BenchmarkHugeFilter builds a filter of more bits than one Redis string holds,
+// on a Cluster, and checks its answers. It needs about 1 GiB of memory.
+func BenchmarkHugeFilter(b *testing.B) {
+	ctx := b.Context()
+	f := newFilter(b, redistest.StartCluster(b, 0).Client(b), 450_000_000, rate)
+	for b.Loop() {
+		must(b, f.Rebuild(ctx, span(0, members)))
+	}
+	must(b, f.Add(ctx, list(members, members)...))
+	if found := countMaybes(b, f, list(0, 3*members)); found != 2*members {
+		b.Fatalf("%d ids got maybe, want %d", found, 2*members)
+	}
+	stats, err := f.Stats(ctx)
+	must(b, err)
+	if stats.Bits <= 1<<32 {
+		b.Fatalf("the filter has only %d bits", stats.Bits)
+	}
+	b.ReportMetric(float64(stats.Bits), "bits")
 }

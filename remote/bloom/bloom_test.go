@@ -121,6 +121,7 @@ func TestLookupIsOneRoundTripAndWritesNothing(t *testing.T) {
 		return admin.InfoMap(t.Context(), "persistence").Item("Persistence", "rdb_changes_since_last_save")
 	}
 	before := changes()
+	must(t, open(t, admin).Add(t.Context(), rows...)) // nor does adding what is there
 	for _, n := range []int{1, lookupBatch} {
 		countMaybes(t, open(t, rdb), span(0, n))
 		if got := len(trips.take()); got != 1 {

@@ -114,11 +114,13 @@ func (b *build) begin(caller context.Context) error {
 	})()
 
 	for shard := range shardCount {
-		out, err := b.store.run(ctx, b.timeout, rebuildScript, []request{b.request(shard, "begin", b.layout.String())})
+		// Large bitmaps are slow to allocate, so the earlier claims are renewed meanwhile.
+		requests := append(b.everyShard("renew")[:shard], b.request(shard, "begin", b.layout.String()))
+		out, err := b.store.run(ctx, b.timeout, rebuildScript, requests)
 		if err != nil {
 			return err
 		}
-		if b.tickets[shard] = out.results[0][0]; b.tickets[shard] == "" {
+		if b.tickets[shard] = out.results[shard][0]; b.tickets[shard] == "" {
 			return ErrRebuildRunning
 		}
 	}

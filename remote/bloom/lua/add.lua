@@ -2,12 +2,20 @@
 requireMaster()
 local probes, byte, changed = ARGV[3], string.byte, false
 
+-- Plain arithmetic, since miniredis has no bit library.
+local function withBit(block, bit)
+  local at, mask = math.floor(bit / 8) + 1, 2 ^ (7 - bit % 8)
+  local value = byte(block, at)
+  if value % (2 * mask) >= mask then return block end
+  return string.sub(block, 1, at - 1) .. string.char(value + mask) .. string.sub(block, at + 1)
+end
+
 local function add(field, bitmap, layout)
   if not layout then return end
   local blocks, hashes = string.match(layout, '^(%d+) (%d+)')
   blocks, hashes = tonumber(blocks), tonumber(hashes)
   if call('STRLEN', bitmap) ~= blocks * blockBytes then
-    -- SETBIT would start an empty bitmap. The loss counts as a write, since a
+    -- SETRANGE would start an empty bitmap. The loss counts as a write, since a
     -- failover could bring the bitmap back without these keys.
     call('HDEL', state, field)
     changed = true
@@ -15,10 +23,16 @@ local function add(field, bitmap, layout)
   end
   for i = 1, #probes, 64 do
     local a, b, c, d = byte(probes, i, i + 3)
-    local first = (((a * 256 + b) * 256 + c) * 256 + d) % blocks * blockBytes * 8
+    local first = (((a * 256 + b) * 256 + c) * 256 + d) % blocks * blockBytes
+    local old = call('GETRANGE', bitmap, format('%d', first), format('%d', first + blockBytes - 1))
+    local block = old
     for j = i + 4, i + 2 + 2 * hashes, 2 do
       local high, low = byte(probes, j, j + 1)
-      if call('SETBIT', bitmap, format('%d', first + high * 256 + low), '1') == 0 then changed = true end
+      block = withBit(block, high * 256 + low)
+    end
+    if block ~= old then
+      call('SETRANGE', bitmap, format('%d', first), block)
+      changed = true
     end
   end
 end
