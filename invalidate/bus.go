@@ -162,7 +162,8 @@ type Scope struct {
 // Join adds a cache to the bus.
 func (b *Bus) Join(name string, opts ScopeOptions) (*Scope, error) {
 	s := &Scope{bus: b, table: b.store.Table(name, opts.Fingerprint), opts: opts}
-	s.strict.Store(opts.WaitForPeers && !b.localOnly || b.peers.isStrict(s.table.Name()))
+	adopted := b.peers.isStrict(s.table.Name())
+	s.strict.Store(adopted || opts.WaitForPeers && !b.localOnly)
 	if opts.Tagged {
 		b.fences.enableTags()
 	}
@@ -177,6 +178,8 @@ func (b *Bus) Join(name string, opts ScopeOptions) (*Scope, error) {
 	}
 	if opts.WaitForPeers && !b.localOnly {
 		b.beatNow(b.ctx, b.registration())
+	} else if adopted {
+		b.logAdoption(s.table.Name())
 	}
 	return s, nil
 }

@@ -16,6 +16,10 @@ const (
 	strictMemory = 5 * time.Second
 	ackMemory    = time.Minute
 	ackQueue     = 1024
+
+	// strictTags is listed with the strict caches if one of them has tags. No
+	// cache's name is spelled like it.
+	strictTags = "*"
 )
 
 // peers is WaitForPeers: which caches use it, the acknowledgements that this
@@ -72,6 +76,9 @@ func (b *Bus) registration() remote.Registration {
 		if s.opts.WaitForPeers {
 			me.Strict = append(me.Strict, name)
 		}
+		if s.opts.WaitForPeers && s.opts.Tagged {
+			me.Strict = append(me.Strict, strictTags)
+		}
 	}
 	return me
 }
@@ -99,8 +106,12 @@ func (b *Bus) adoptStrict(names []string) {
 	}
 	p.mu.Unlock()
 	for _, name := range adopted {
-		b.opts.Logger.Warn("tiercache: another node sets WaitForPeers on this cache, so it applies here too", "cache", name)
+		b.logAdoption(name)
 	}
+}
+
+func (b *Bus) logAdoption(cache string) {
+	b.opts.Logger.Warn("tiercache: another node sets WaitForPeers on this cache, so it applies here too", "cache", cache)
 }
 
 func (p *peers) anyStrict() bool { return p.strict.Load() }

@@ -155,12 +155,11 @@ func (b *Bus) termsFor(t Target) (delay time.Duration, strict bool) {
 		return b.opts.delay, b.peers.isStrict(t.cache)
 	}
 	tagged := false
-	strict = b.peers.anyStrict()
+	strict = b.peers.isStrict(strictTags)
 	for _, s := range scopes {
 		if s.opts.Tagged {
-			tagged, delay = true, max(delay, s.opts.Delay)
+			tagged, delay, strict = true, max(delay, s.opts.Delay), strict || s.strict.Load()
 		}
-		strict = strict || s.strict.Load()
 	}
 	if !tagged {
 		delay = b.opts.delay

@@ -71,11 +71,16 @@ func (s *Store) ByMaster(ctx context.Context) [][]*Partition {
 // opens and closes the breakers, so a slow value opens none.
 func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 	lifetime := (me.Lifetime + time.Millisecond - 1).Milliseconds()
+	c, isCluster := s.rdb.(cluster)
+	layout := "single"
+	if isCluster {
+		layout = "cluster"
+	}
 	requests := make([]*request, len(beats))
 	for i, b := range beats {
-		r := newRequest(heartbeatScript, b.Partition, 0, 4)
+		r := newRequest(heartbeatScript, b.Partition, 0, 5)
 		r.endKeys(s)
-		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "))
+		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "), layout)
 		r.done = func(rep reply, err error) {
 			if b.Err = err; err == nil {
 				b.Err = s.readBeat(b, rep)
@@ -98,7 +103,7 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 			failed = failed || b.Err != nil
 		}
 	}
-	if c, ok := s.rdb.(cluster); ok && failed {
+	if isCluster && failed {
 		// A dead master sends no MOVED, and the client would look again only after a minute.
 		c.ReloadState(ctx)
 	}

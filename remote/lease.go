@@ -6,7 +6,7 @@ import (
 	"github.com/tiercache/tiercache/internal/mono"
 )
 
-// LeaseTime is how long a lease outlives its last renewal.
+// LeaseTime is how long after its last renewal a lease keeps others waiting.
 const LeaseTime = 3 * time.Second
 
 // Lease is the right to store one entry. Any invalidation of the entry voids it.

@@ -28,10 +28,11 @@ var (
 	// its Options.MaxLoads places.
 	ErrOverloaded = errors.New("tiercache: too many loads are waiting; shed load or raise MaxLoads")
 
-	errAbsent    = errors.New("tiercache: not cached")
-	errNoLoader  = errors.New("tiercache: the loader is nil; to read without loading use GetIfPresent")
-	errReentered = errors.New("tiercache: a loader asked for a key that it is itself loading")
-	errGoexit    = errors.New("runtime.Goexit was called")
+	errAbsent     = errors.New("tiercache: not cached")
+	errNoLoader   = errors.New("tiercache: the loader is nil; to read without loading use GetIfPresent")
+	errReentered  = errors.New("tiercache: a loader asked for a key that it is itself loading")
+	errSharedText = errors.New("UnmarshalText does not give this key back from its MarshalText, so it could share an entry with another key")
+	errGoexit     = errors.New("runtime.Goexit was called")
 )
 
 // PanicError is the error of every caller whose loader panicked.

@@ -84,6 +84,9 @@ func (t *flightTable[K, V]) drain() {
 // place returns where a key lives in Redis and in the flight table.
 func (c *Cache[K, V]) place(key K) (remote.Key, *flightShard[K, V], error) {
 	text, err := c.keys.Text(key)
+	if err == nil && c.keys.Parses() && !c.keys.Exact(key, text) {
+		err = errSharedText
+	}
 	if err != nil {
 		return remote.Key{}, nil, fmt.Errorf("tiercache: cache %q: %w", c.name, err)
 	}

@@ -1,6 +1,7 @@
 package tiered_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -55,4 +56,20 @@ func TestEveryCallWorksOnEveryTopology(t *testing.T) {
 		}
 		equal(t, "a row after Clear", cached(t, b, 2), 0)
 	})
+}
+
+// A Cluster of one shard serves both kinds of client, which lay keys out differently.
+func TestPlainClientAmongClusterClientsIsStoppedLoudly(t *testing.T) {
+	t.Parallel()
+	server := redistest.StartReal(t)
+	spread := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: server.Addr}}}}, nil
+	}})
+	t.Cleanup(func() { _ = spread.Close() })
+	must(t, newRows(t, spread, rowOptions{}).Delete(ctx, 1))
+
+	var log logBuffer
+	plain := newCache(t, newNode(t, server.Client(t), log.options()), "rows", rowOptions{})
+	equal(t, "is deferred", errors.Is(plain.Delete(ctx, 1), tiered.ErrDeferred), true)
+	equal(t, "log lines that name the fix", log.count("NewClusterClient"), 1)
 }

@@ -42,15 +42,15 @@ local function acquire(key, v, mode, fingerprint, cleared, live, settle)
   local keep = live and u48(v, KEEP) or 0
   if keep > now then
     if type(try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')) == 'table' then return false end
-    if max(keep, settle) < now + LEASE_MS then call('PEXPIRE', key, LEASE_TEXT) end
+    if max(keep, settle) < now + LEASE_KEY_MS then call('PEXPIRE', key, LEASE_KEY_TEXT) end
     return {settle, byte(v, FAILURES), mode == 'f' and '' or v}
   end
   local result
   if settle == 0 then
     plainLease = plainLease or blank(fingerprint, lease, now, 0)
-    result = try('SET', key, plainLease, 'PX', LEASE_TEXT)
+    result = try('SET', key, plainLease, 'PX', LEASE_KEY_TEXT)
   else
-    result = try('SET', key, blank(fingerprint, lease, now, settle), 'PX', format('%d', max(LEASE_MS, settle - now)))
+    result = try('SET', key, blank(fingerprint, lease, now, settle), 'PX', format('%d', max(LEASE_KEY_MS, settle - now)))
   end
   return not result.err and settle
 end

@@ -5,7 +5,9 @@ local EPOCH, LEASE_STAMP, TOKEN, LEASE_UNTIL, WAITED, FAILURES = 12, 28, 34, 42,
 local KIND, STAMP, SINCE, FRESH, KEEP, REFRESH, SETTLE, TAG_BYTES = 50, 51, 57, 63, 69, 75, 81, 87
 local HEADER = 96
 local KIND_NONE = 110
-local LEASE_MS, LEASE_TEXT = 3000, '3000'
+-- A lease keeps others waiting for LEASE_MS. Its key stays longer, so that a
+-- holder who is late can still fill if nobody has taken over.
+local LEASE_MS, LEASE_KEY_MS, LEASE_KEY_TEXT = 3000, 30000, '30000'
 local FOREVER = 281474976710655
 local ZERO = '\0\0\0\0\0\0'
 local ZERO8 = '\0\0\0\0\0\0\0\0'

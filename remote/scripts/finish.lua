@@ -17,7 +17,7 @@ local full = false
 local function renew(key, v)
   beginWriting()
   call('SETRANGE', key, LEASE_UNTIL - 1, bin(now + LEASE_MS))
-  if max(u48(v, KEEP), u48(v, SETTLE)) < now + LEASE_MS then call('PEXPIRE', key, LEASE_TEXT) end
+  if max(u48(v, KEEP), u48(v, SETTLE)) < now + LEASE_KEY_MS then call('PEXPIRE', key, LEASE_KEY_TEXT) end
   return 0
 end
 

@@ -5,15 +5,27 @@
 -- ARGV[4]  the caller's id
 -- ARGV[5]  how long its registration lasts in milliseconds; 0 ends it
 -- ARGV[6]  its caches that wait for peers, separated by spaces
+-- ARGV[7]  'cluster' if it spreads the namespace over several partitions
 --
 -- The reply goes on with all caches that wait for peers, then 1 if the log
 -- reaches back to the position and 0 if not, then records up to a size limit.
 
-local REPLY_BYTES, STRICT_MS = 262144, 60000
+local REPLY_BYTES, MARK_MS = 262144, 60000
 local applied, id, lifetime = ARGV[3], ARGV[4], tonumber(ARGV[5])
 
 -- A replica must not confirm anything, and it refuses this.
 beginWriting()
+
+-- Partition 0 belongs to both layouts. A one-shard Cluster accepts a plain
+-- client too, whose invalidations would miss the other partitions' entries.
+if string.find(STATE, '{0}', 1, true) then
+  local spreadUntil = tonumber(call('HGET', STATE, 'spread') or 0)
+  if ARGV[7] ~= 'cluster' and spreadUntil > now then
+    return redis.error_reply('ERR other nodes use this namespace through a Cluster client; use redis.NewClusterClient here too')
+  elseif ARGV[7] == 'cluster' and spreadUntil < now + MARK_MS / 2 then
+    call('HSET', STATE, 'spread', format('%d', now + MARK_MS))
+  end
+end
 
 -- A cache stays strict for a while after the last node with the option has
 -- gone. The list is rewritten only when it is half that old.
@@ -24,7 +36,7 @@ local function strictCaches()
     if tonumber(time) > now then ends[name] = tonumber(time) else changed = true end
   end
   for name in string.gmatch(ARGV[6], '%S+') do
-    if (ends[name] or 0) < now + STRICT_MS / 2 then ends[name], changed = now + STRICT_MS, true end
+    if (ends[name] or 0) < now + MARK_MS / 2 then ends[name], changed = now + MARK_MS, true end
   end
   local fields = {}
   for name, time in pairs(ends) do

@@ -77,7 +77,7 @@ for run = 7, #ARGV, 4 do
       local v, life
       if kind == 'l' then
         v = blank(ARGV[run + 3], bin(stamp) .. ARGV[6] .. bin(now + LEASE_MS), FOREVER, now + time)
-        life = format('%d', max(time, LEASE_MS))
+        life = format('%d', max(time, LEASE_KEY_MS))
       else
         v, life = blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, now + time), ARGV[run + 2]
       end
