@@ -67,7 +67,7 @@ func BenchmarkPut(b *testing.B) {
 	const entries = 100_000
 	for name, keys := range map[string]uint64{"scan": 1 << 62, "reused": 2 * entries} {
 		for _, perCPU := range []int{1, 512} {
-			b.Run(fmt.Sprintf("%s/goroutines=%d", name, perCPU*runtime.GOMAXPROCS(0)), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%s/callers per CPU=%d", name, perCPU), func(b *testing.B) {
 				c := newCache[uint64, [6]int64](b, Options{MaxEntries: entries})
 				putAbsent := func() {
 					key := rand.Uint64N(keys)

@@ -13,8 +13,9 @@ type standing uint32
 
 const (
 	unproven      standing = iota
-	reused                 // its key was stored before
-	firstAdmitted          // and above: admitted by that judge; by an earlier one, it counts as reused
+	returned               // its key was evicted lately
+	reused                 // it also had a hit, or was rewritten or invalidated
+	firstAdmitted          // and up, one for each judge; an earlier judge's counts as reused
 )
 
 // Entry is one stored value. A later Put of its key makes a new Entry.

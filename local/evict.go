@@ -8,10 +8,13 @@ const (
 	maxBatch        = 128
 
 	// patientBatches is how many batches a Put spends on sparing good entries
-	// before it takes the oldest, whatever their worth. With maxVisits it bounds
-	// the work of one Put.
+	// before it takes the oldest, whatever their worth. A batch visits at most
+	// visitsPerEntry times its length. Together they bound the work of one Put.
 	patientBatches = 8
-	maxVisits      = 4 * maxBatch
+	visitsPerEntry = 8
+
+	// offerOneIn is how few of the keys that merely returned are offered to a full main region.
+	offerOneIn = 6
 )
 
 // makeRoom evicts until the cache is within its limits, sparing the entry just stored.
@@ -31,6 +34,7 @@ func (p *policy[K, V]) makeRoom(stored *Entry[K, V]) {
 			p.window.requeue(stored)
 		case p.main.len > 0:
 			p.evict(p.main.oldest, fromMain)
+			p.sendNotes()
 		default:
 			p.stopJudge() // its memory is all that is left to give up
 		}
@@ -59,24 +63,55 @@ func (p *policy[K, V]) sendBatch(stored *Entry[K, V]) {
 	defer p.judge.end()
 	now := mono.Now()
 	quota := p.capacity() / p.entries() * p.batchLen()
-	for visits := 0; visits < maxVisits && quota > 0 && p.window.len > 1; visits++ {
+	for visits := p.batchLen() * visitsPerEntry; visits > 0 && quota > 0 && p.window.len > 1; visits-- {
 		e := p.window.oldest
 		switch {
-		case e == stored || p.reportHit(e):
+		case e == stored:
+			p.window.requeue(e)
+			continue
+		case p.reportHit(e):
+			if e.standing == returned {
+				e.standing = reused
+			}
 			p.window.requeue(e)
 			continue
 		case e.expires <= now:
 			p.remove(e, discarded)
-		case e.standing == unproven:
+		case !p.worthOffering(e):
 			p.evict(e, fromWindow)
 		default:
 			p.window.remove(e)
 			p.main.push(e)
+			p.mainPeak = max(p.mainPeak, p.main.len)
 			e.standing = p.admitted
 			p.judge.offer(e.hash, p.cost(1, e.bytes))
 		}
 		quota -= p.cost(1, e.bytes)
 	}
+}
+
+// sendNotes keeps the judge informed while nothing is being evicted.
+func (p *policy[K, V]) sendNotes() {
+	if p.judge == nil || !p.judge.needsBatch() {
+		return
+	}
+	p.applyVerdicts()
+	p.judge.begin(p.mainCapacity())
+	p.judge.end()
+}
+
+// worthOffering spares the judge the entries with the weakest claim, since a
+// verdict costs several times as much as the rest of a Put. A key that keeps
+// returning gains frequency each time, and soon gets its turn.
+func (p *policy[K, V]) worthOffering(e *Entry[K, V]) bool {
+	if e.standing != returned {
+		return e.standing != unproven
+	}
+	if p.cost(p.main.len+1, p.main.bytes+e.bytes) <= p.mainCapacity() {
+		return true
+	}
+	p.turnedUp++
+	return p.turnedUp%offerOneIn == 0
 }
 
 // reportHit tells the judge if the entry was hit since the last report, and returns whether it was.

@@ -74,19 +74,19 @@ func (h *history) record(hash uint64, by exit) {
 	*h.slot(hash) = ghost{fingerprint: uint16(hash), exit: by, tick: h.tick(by)}
 }
 
-// recall reports whether a key that is being stored left lately, and learns from it.
-func (h *history) recall(hash uint64) bool {
+// recall returns the standing of a key that is being stored, and learns from it if it left lately.
+func (h *history) recall(hash uint64) standing {
 	slot := h.slot(hash)
 	g := *slot
 	if g.exit == 0 || g.fingerprint != uint16(hash) {
-		return false
+		return unproven
 	}
 	*slot = ghost{}
 
 	var gain float64
 	switch {
 	case g.exit == discarded:
-		// No size would have kept it.
+		return reused // no size would have kept it
 	case h.tick(g.exit)-g.tick >= nearTicks:
 		gain = distantGain
 	case g.exit == fromWindow:
@@ -95,5 +95,5 @@ func (h *history) recall(hash uint64) bool {
 		gain = nearMainGain
 	}
 	h.windowShare = min(max(h.windowShare+gain/float64(h.entries), h.minWindowShare), maxWindowShare)
-	return true
+	return returned
 }

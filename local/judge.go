@@ -3,6 +3,7 @@ package local
 import (
 	"math"
 	"math/bits"
+	"runtime"
 
 	"github.com/dgraph-io/ristretto/v2"
 )
@@ -19,7 +20,7 @@ const (
 	// doorkeeper, and the mean for an item in its two maps.
 	judgeFixedBytes = 300 << 10
 	counterBytes    = 3
-	judgeItemBytes  = 136
+	judgeItemBytes  = 144
 	maxSketchBytes  = 2 * countersPerEntry * counterBytes // an entry
 
 	// neverTick is the longest pause, in seconds, that is safe to ask of
@@ -34,8 +35,9 @@ const (
 // It works on one batch while callers go on. Only the holder of the cache's
 // lock calls it, and never from a callback.
 type judge struct {
-	cache *ristretto.Cache[uint64, struct{}]
-	bytes int64 // its heap, without the items
+	cache     *ristretto.Cache[uint64, struct{}]
+	bytes     int64 // its heap, without the items
+	bufferLen int   // accesses that it counts at a time
 
 	accesses []uint64
 	departed []uint64
@@ -50,12 +52,16 @@ type judge struct {
 // newJudge returns a judge for a cache of about that many entries.
 func newJudge(entries, batchLen int64) *judge {
 	counters := int64(1) << bits.Len64(uint64(entries*countersPerEntry))
-	j := &judge{bytes: judgeFixedBytes + counters*counterBytes, done: make(chan struct{}, 1)}
+	j := &judge{
+		bytes:     judgeFixedBytes + counters*counterBytes,
+		bufferLen: int(batchLen) * visitsPerEntry / 2,
+		done:      make(chan struct{}, 1),
+	}
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
 		// Ristretto rounds this up again. Asking for more would double its doorkeeper.
 		NumCounters:            counters * 5 / 6,
 		MaxCost:                1,
-		BufferItems:            4 * batchLen,
+		BufferItems:            int64(j.bufferLen),
 		IgnoreInternalCost:     true,
 		TtlTickerDurationInSec: neverTick,
 		OnEvict:                func(item *ristretto.Item[struct{}]) { j.evicted = append(j.evicted, item.Key) },
@@ -65,6 +71,9 @@ func newJudge(entries, batchLen int64) *judge {
 		panic(err) // it refuses only numbers below 1
 	}
 	j.cache = cache
+	// Let its goroutines start and park. One that is still queued is not woken
+	// by end, and would lose the first accesses.
+	runtime.Gosched()
 	return j
 }
 
@@ -76,21 +85,16 @@ func (j *judge) onReject(item *ristretto.Item[struct{}]) {
 	j.rejected = append(j.rejected, item.Key)
 }
 
-// count notes an access to a key, for the next batch. A cache that is not
-// evicting sends no batches, so past a limit accesses are dropped.
-func (j *judge) count(hash uint64) {
-	const limit = 16 * maxBatch
-	if len(j.accesses) < limit {
-		// Twice, since ristretto's doorkeeper swallows the first and forgets it at each halving.
-		j.accesses = append(j.accesses, hash, hash)
-	}
-}
+// count notes an access to a key, for the next batch.
+func (j *judge) count(hash uint64) { j.accesses = append(j.accesses, hash) }
 
-// release notes that an entry left the main region, for the next batch. It
-// returns how many are waiting.
-func (j *judge) release(hash uint64) int {
-	j.departed = append(j.departed, hash)
-	return len(j.departed)
+// release notes that an entry left the main region, for the next batch.
+func (j *judge) release(hash uint64) { j.departed = append(j.departed, hash) }
+
+// needsBatch reports whether notes have piled up. Ristretto queues only three
+// buffers of accesses and drops the rest, and its Del blocks on a full queue.
+func (j *judge) needsBatch() bool {
+	return len(j.accesses) >= j.bufferLen || len(j.departed) >= maxBatch
 }
 
 // begin starts a batch, once the last one's verdicts were taken. Ristretto's

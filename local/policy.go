@@ -29,6 +29,8 @@ type policy[K comparable, V any] struct {
 	judge    *judge
 	history  *history
 	sizedFor int64 // entries
+	mainPeak int64 // the most entries that the judge has held: its maps never shrink
+	turnedUp int64 // returned keys that found the main region full
 }
 
 func (p *policy[K, V]) entries() int64 { return p.window.len + p.main.len }
@@ -39,7 +41,7 @@ func (p *policy[K, V]) inMain(e *Entry[K, V]) bool { return e.standing == p.admi
 func (p *policy[K, V]) bytes() int64 {
 	total := p.window.bytes + p.main.bytes
 	if p.judge != nil {
-		total += p.main.len*judgeItemBytes + p.capped(p.judge.bytes+p.history.bytes())
+		total += p.mainPeak*judgeItemBytes + p.capped(p.judge.bytes+p.history.bytes())
 	}
 	return total
 }
@@ -91,14 +93,17 @@ func (p *policy[K, V]) put(e *Entry[K, V]) {
 	default:
 		p.table.insert(e)
 		p.window.push(e)
-		if p.judge != nil && p.history.recall(e.hash) {
-			e.standing = reused
+		if p.judge != nil {
+			e.standing = p.history.recall(e.hash)
+		}
+		if e.standing != unproven {
 			p.judge.count(e.hash)
 		}
 	}
 	if p.overLimit() {
 		p.makeRoom(e)
 	}
+	p.sendNotes()
 }
 
 func (p *policy[K, V]) replace(old, e *Entry[K, V]) {
@@ -124,8 +129,9 @@ func (p *policy[K, V]) discard(e *Entry[K, V]) {
 	}
 	p.reportHit(e)
 	if !p.judgeFits() {
-		p.stopJudge() // its maps never shrink
+		p.stopJudge() // to free its memory
 	}
+	p.sendNotes()
 }
 
 func (p *policy[K, V]) remove(e *Entry[K, V], by exit) {
@@ -142,11 +148,7 @@ func (p *policy[K, V]) unlink(e *Entry[K, V]) {
 		return
 	}
 	p.main.remove(e)
-	if backlog := p.judge.release(e.hash); backlog >= maxBatch {
-		p.applyVerdicts()
-		p.judge.begin(p.mainCapacity())
-		p.judge.end()
-	}
+	p.judge.release(e.hash)
 }
 
 // judgeFits reports whether there is a judge, sized for about as many entries as there are.
@@ -167,7 +169,7 @@ func (p *policy[K, V]) stopJudge() {
 		return
 	}
 	p.background.Go(p.judge.close)
-	p.judge, p.history = nil, nil
+	p.judge, p.history, p.mainPeak = nil, nil, 0
 	p.window.takeAll(&p.main)
 	p.admitted = max(p.admitted+1, firstAdmitted)
 }
