@@ -48,6 +48,7 @@ type guardDebt struct {
 	texts   map[string]uint64 // by version
 	bytes   int
 	discard uint64 // a version, if set
+	version uint64
 }
 
 // wider returns the subject that stands for s when there are too many like it.
@@ -156,7 +157,8 @@ func (l *backlog) widen() {
 	}
 }
 
-// oweGuard keeps additions until the guard takes them.
+// oweGuard keeps additions until the guard takes them. With or without any, the
+// guard is also checked for a rollback.
 func (l *backlog) oweGuard(guard Guard, texts []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -167,6 +169,7 @@ func (l *backlog) oweGuard(guard Guard, texts []string) {
 		l.size.Add(1)
 	}
 	l.version++
+	d.version = l.version
 	for _, text := range texts {
 		if d.discard != 0 || d.bytes > backlogBytes {
 			d.texts, d.bytes, d.discard = map[string]uint64{}, 0, l.version

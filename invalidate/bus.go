@@ -52,7 +52,7 @@ type BusOptions struct {
 // Bus is one node's share in the consistency of a namespace.
 //
 // Lock order: view.beating, view.mu, then the locks of a scope's Listener.
-// Every other lock is held alone.
+// Every other lock is the last one taken.
 type Bus struct {
 	opts      BusOptions
 	namespace string

@@ -106,12 +106,7 @@ func (b *Bus) catchUp(v *view, beat *remote.Beat, registered bool) {
 		}
 	}
 	if beat.Lost {
-		b.fences.raise(&v.resetAt)
-		if v.applied.Epoch != "" && !b.opts.writeOnly {
-			b.opts.Logger.Warn("tiercache: dropped local entries, because Redis lost data or its log did not reach back far enough",
-				"partition", v.partition.Index, "newEpoch", beat.Head.Epoch != v.applied.Epoch)
-		}
-		v.applied = beat.Head
+		b.startOver(v, beat.Head)
 	}
 	for _, r := range v.ahead {
 		b.advance(v, r)
@@ -127,6 +122,21 @@ func (b *Bus) catchUp(v *view, beat *remote.Beat, registered bool) {
 	if registered {
 		v.registered.extend(until)
 	}
+}
+
+// startOver gives up the partition's local entries, since nobody can say which were invalidated.
+func (b *Bus) startOver(v *view, head remote.Position) {
+	b.fences.raise(&v.resetAt)
+	if v.applied.Epoch != "" && !b.opts.writeOnly {
+		b.opts.Logger.Warn("tiercache: dropped local entries, because Redis lost data or its log did not reach back far enough",
+			"partition", v.partition.Index, "newEpoch", head.Epoch != v.applied.Epoch)
+		for _, s := range *b.scopes.Load() {
+			if s.opts.Guard != nil {
+				b.backlog.oweGuard(s.opts.Guard, nil) // it may have lost keys that only we know of
+			}
+		}
+	}
+	v.applied = head
 }
 
 func (b *Bus) logBreaker(failure error) {

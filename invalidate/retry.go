@@ -80,7 +80,11 @@ func (b *Bus) retryGuards() {
 		l.mu.RLock()
 		texts, discard, sentAt := slices.Collect(maps.Keys(d.texts)), d.discard != 0, l.version
 		l.mu.RUnlock()
-		if discard && b.askGuard(guard.Discard) != nil || b.addToGuard(guard, texts) != nil {
+		check := guard.Verify
+		if discard {
+			check = guard.Discard
+		}
+		if b.askGuard(check) != nil || b.addToGuard(guard, texts) != nil {
 			continue
 		}
 		if discard {
@@ -103,7 +107,7 @@ func (l *backlog) guardTook(guard Guard, d *guardDebt, version uint64) {
 	if d.discard <= version {
 		d.discard = 0
 	}
-	if len(d.texts) == 0 && d.discard == 0 && l.guards[guard] == d {
+	if d.version <= version && l.guards[guard] == d {
 		delete(l.guards, guard)
 		l.size.Add(-1)
 	}

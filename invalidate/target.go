@@ -28,6 +28,7 @@ type Target struct {
 type Guard interface {
 	AddText(ctx context.Context, texts ...string) error
 	Discard(ctx context.Context) error
+	Verify(ctx context.Context) error
 }
 
 // Keys names keys of a cache. K is the cache's key type, or any type with the

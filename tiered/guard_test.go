@@ -102,3 +102,21 @@ func TestGuardWorksOnANodeWithoutRedis(t *testing.T) {
 	must(t, err)
 	equal(t, "rows found", sortedKeys(rows), "[2 4]")
 }
+
+// The writer goes idle after its insert, and the reader never saw it.
+func TestRowIsNotHiddenAfterARestartThatLostItsAddition(t *testing.T) {
+	t.Parallel()
+	var db database
+	server := redistest.StartReal(t)
+	rdb := server.Client(t)
+	writer := newRows(t, rdb, rowOptions{Guard: builtGuard(t, rdb, 3), DoubleDeleteDelay: tiered.Off})
+	must(t, rdb.Save(ctx).Err())
+	must(t, writer.Delete(ctx, 10))
+	server.Restart()
+
+	reader := newRows(t, server.Client(t), rowOptions{Guard: newGuard(t, server.Client(t))})
+	redistest.Eventually(t, "the row is found", func() bool {
+		_, err := reader.Get(ctx, 10, db.load)
+		return err == nil
+	})
+}

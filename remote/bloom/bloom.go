@@ -140,6 +140,13 @@ func (f *Filter[K]) Discard(ctx context.Context) error {
 	return f.failed("discard", f.store.check(ctx, f.store.timeout))
 }
 
+// Verify compares the filter in Redis with what this handle has seen of it, and
+// discards it if it has gone back in time. A handle in use does so by itself,
+// and a cache does it for its guard when Redis has lost data.
+func (f *Filter[K]) Verify(ctx context.Context) error {
+	return f.failed("verify", f.store.check(ctx, f.store.timeout))
+}
+
 func (f *Filter[K]) hashAll(keys []K) ([]hash, error) {
 	hashes := make([]hash, len(keys))
 	text := make([]byte, 0, 32)

@@ -1,0 +1,142 @@
+package remote
+
+import (
+	"encoding/hex"
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden file; a released format must not change")
+
+// The whole of what one short history leaves in Redis, under a fixed clock.
+func TestRedisFormatNeverChanges(t *testing.T) {
+	t.Parallel()
+	server := miniredis.RunT(t)
+	server.SetTime(time.UnixMilli(1800000000000))
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	s := open(t, rdb)
+	s.id, s.writerSlot = "0123456789ab", 7
+	p := s.partitions[0]
+
+	var tokens []string
+	lease := func(text string) *Op {
+		op := read(t, s, text, Acquire)
+		tokens = append(tokens, hex.EncodeToString([]byte(op.Lease.token)), strings.Repeat("tt", 8))
+		return op
+	}
+	do(t, s, prepareFill(t, lease("value"), "payload", "brand:7", ""))
+	lease("leased")
+	<-s.Invalidate([]*Invalidation{
+		{Subject: keyOf(s, "deleted").Subject(), Delay: time.Second, WantsAck: true},
+		{Subject: keyOf(s, "settled").Subject(), Second: true},
+		{Subject: Subject{OneTag, p, "brand:8"}, Delay: time.Second},
+		{Subject: Subject{OneCache, p, "listings"}, Delay: time.Second},
+	}).Done()
+	s.Heartbeat(ctx, []*Beat{{Partition: p}}, Registration{time.Second, []string{"carts"}})
+
+	var dump strings.Builder
+	for _, key := range server.Keys() {
+		fmt.Fprintf(&dump, "%s, TTL %v\n", key, server.TTL(key))
+		if key != p.stateKey {
+			fmt.Fprintf(&dump, "\t%x\n", rdb.Get(ctx, key).Val())
+			continue
+		}
+		fields, _ := server.HKeys(key)
+		for _, field := range fields {
+			fmt.Fprintf(&dump, "\t%s = %+q\n", field, server.HGet(key, field))
+		}
+	}
+	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr()}})
+	defer cluster.Close()
+	spread := open(t, cluster)
+	for _, text := range []string{"", "42", "{a}:b"} {
+		fmt.Fprintf(&dump, "on Cluster: %s\n", spread.Table("my cache:{1}", 0).Key(text))
+	}
+	for _, p := range spread.partitions {
+		fmt.Fprint(&dump, p.hashTag, ",")
+	}
+
+	got := strings.NewReplacer(tokens...).Replace(dump.String()) + "\n"
+	if *update {
+		must(t, os.WriteFile("testdata/format.golden", []byte(got), 0o644))
+	}
+	want, err := os.ReadFile("testdata/format.golden")
+	must(t, err)
+	if got != string(want) {
+		t.Fatalf("the format has changed to:\n%s", got)
+	}
+}
+
+func TestEntryOfTheGoldenFileStillReads(t *testing.T) {
+	t.Parallel()
+	golden, err := os.ReadFile("testdata/format.golden")
+	must(t, err)
+	stored, err := hex.DecodeString(strings.ReplaceAll(regexp.MustCompile(`products:value.*\n\t(\w+)`).FindStringSubmatch(string(golden))[1], "t", "0"))
+	must(t, err)
+	got, err := ParseEntry(keyOf(open(t, nil), "value"), string(stored))
+	must(t, err)
+	want := Entry{
+		Content: Value, Fingerprint: 0x0102030405060708, Epoch: "1800000000000000", Stamp: 1, Since: 1800000000000,
+		FreshUntil: Forever, KeepUntil: Forever, Tags: []string{"brand:7", ""}, Payload: []byte("payload"),
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v", got)
+	}
+}
+
+func FuzzParseEntry(f *testing.F) {
+	key := keyOf(open(f, nil), "1")
+	f.Add([]byte(nil), "tag", []byte("payload"))
+	f.Add([]byte(magic+strings.Repeat("v", HeaderBytes)), "", []byte(nil))
+	f.Fuzz(func(t *testing.T, foreign []byte, tag string, payload []byte) {
+		if e, err := ParseEntry(key, string(foreign)); err == nil && len(e.Payload) > len(foreign)-HeaderBytes {
+			t.Fatalf("a payload of %d bytes in %d", len(e.Payload), len(foreign))
+		}
+		entry, err := StartEntry(Value, []string{tag}, 0)
+		if err != nil {
+			equal(t, "the tag is too long", len(tag) > MaxTagBytes, true)
+			return
+		}
+		entry = append(entry, payload...)
+		seal(entry, key, &Lease{}, Lifetime{})
+		e, err := ParseEntry(key, string(entry))
+		must(t, err)
+		equal(t, "payload", string(e.Payload), string(payload))
+		equal(t, "tags", slices.Equal(e.Tags, []string{tag}), true)
+
+		// With a checksum that fits, nonsense in the place of the tags reaches their parser.
+		copy(entry[HeaderBytes:], foreign)
+		seal(entry, key, &Lease{}, Lifetime{})
+		if e, err = ParseEntry(key, string(entry)); err == nil {
+			equal(t, "the payload's length", len(e.Payload), len(payload))
+		}
+	})
+}
+
+func FuzzParseMessage(f *testing.F) {
+	s := open(f, nil)
+	const header = "i1 0 1800000000000000 2 0123456789ab1 e1 a\n"
+	for _, seed := range []string{"", header + "k10:products:1T1:xc0:", "w1\nk3:a:b", "a1 0 1800000000000000 2 peer", header + "k99:short", header + "k-1:"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if m, err := s.ParseMessage(text); err == nil && m.Record == nil && m.Ack == nil && m.Freed == nil {
+			t.Fatal("a message that says nothing")
+		}
+		items := []Item{{OneKey, text, false}, {OneTag, text, true}}
+		m, err := s.ParseMessage(string(appendItem(appendItem([]byte(header), items[0]), items[1])))
+		must(t, err)
+		equal(t, "the items come back", slices.Equal(m.Record.Items, items), true)
+	})
+}
