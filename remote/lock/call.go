@@ -1,0 +1,80 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"net"
+	"regexp"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
+)
+
+// sentOnce is a command that go-redis does not resend. A hidden resend would
+// make a release look lost, and leave a first copy on its way unknown to us.
+type sentOnce struct{ *redis.IntCmd }
+
+func (sentOnce) NoRetry() bool { return true }
+
+// run runs a script at most once. Its keys come first in keysAndArgs.
+func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ...any) (int64, error) {
+	reply, err := redisx.Within(ctx, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
+		send := func(command, script string) (int64, error) {
+			cmd := redis.NewIntCmd(ctx, append([]any{command, script, keyCount}, keysAndArgs...)...)
+			cmd.SetFirstKeyPos(3)
+			err := l.rdb.Process(ctx, sentOnce{cmd})
+			return cmd.Val(), err
+		}
+		reply, err := send("evalsha", s.hash)
+		if err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
+			return send("eval", s.source)
+		}
+		return reply, err
+	})
+	if cluster, ok := l.rdb.(*redis.ClusterClient); ok && err != nil && ctx.Err() == nil && passing(err) {
+		cluster.ReloadState(ctx) // the master may have been replaced
+	}
+	return reply, err
+}
+
+// passingReply matches the refusals that end by themselves. Redis 6.2 puts its
+// own words before those that a script met.
+var passingReply = regexp.MustCompile(`(^|^ERR Error running script.* -)` +
+	`(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK|BUSY|OOM|NOREPLICAS|MISCONF|ERR max number of clients) `)
+
+// passing reports whether a call that failed with err is worth repeating.
+func passing(err error) bool {
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		return passingReply.MatchString(reply.Error())
+	}
+	return !errors.Is(err, redis.ErrClosed)
+}
+
+// inDoubt reports whether a call that ended with err may have taken effect, or may yet.
+func inDoubt(err error) bool {
+	_, refused := errors.AsType[redis.Error](err)
+	op, ok := errors.AsType[*net.OpError](err)
+	neverSent := ok && op.Op == "dial"
+	return err != nil && !refused && !neverSent
+}
+
+// backoff is the pause after that many failures in a row.
+func backoff(failures int) time.Duration { return 5 * time.Millisecond << min(failures-1, 5) }
+
+// persist repeats call through passing errors, until the deadline or the end of ctx.
+func persist(ctx context.Context, deadline mono.Time, call func() error) error {
+	for failures := 1; ; failures++ {
+		err := call()
+		if err == nil || !passing(err) || mono.Now() >= deadline {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(backoff(failures)):
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/lease"
+	"github.com/tiercache/tiercache/internal/mono"
+)
+
+var errKeyGone = fmt.Errorf("%w: Redis no longer has it", ErrLost)
+
+// hold is one acquisition of one name in Redis, and its watchdog.
+type hold struct {
+	*request
+	fence uint64
+
+	mu       sync.Mutex // claims are cancelled outside it, since their Err takes it
+	claims   map[*claim]struct{}
+	expires  mono.Time
+	renewErr error // why the latest renewal failed
+	ended    error // why renewal stopped
+	expiry   *time.Timer
+	watchdog *lease.Renewal // nil for a fixed lease
+}
+
+// startHold keeps the lock that r was granted, for its first claim.
+func startHold(r *request, c *claim, fence uint64, expires mono.Time) *hold {
+	l := r.locker
+	h := &hold{request: r, fence: fence, expires: expires, claims: map[*claim]struct{}{c: {}}}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.expiry = time.AfterFunc(expires.Sub(mono.Now()), func() { _ = h.checkLease() })
+	if !l.options.FixedLease {
+		h.watchdog = lease.Renew(l.options.Lease/3, h.renew)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.holds[h] = struct{}{}
+	return h
+}
+
+// join adds a nested claim, unless the hold has ended.
+func (h *hold) join(c *claim) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ended != nil || len(h.claims) == 0 || mono.Now() >= h.expires {
+		return false
+	}
+	h.claims[c] = struct{}{}
+	return true
+}
+
+// leave removes a claim, and frees the lock if that was the last one.
+func (h *hold) leave(ctx context.Context, c *claim) error {
+	lost := h.checkLease()
+	h.mu.Lock()
+	delete(h.claims, c)
+	last := len(h.claims) == 0
+	h.mu.Unlock()
+
+	var err error
+	if last {
+		h.end(ErrReleased)
+		// Even after a loss: renewals may have landed without a reply.
+		err = named(h.name, h.release(ctx))
+	}
+	if errors.Is(lost, ErrLost) {
+		return lost
+	}
+	return err
+}
+
+// checkLease ends the hold if its lease is over, and returns why it has ended, if it has.
+func (h *hold) checkLease() error {
+	h.mu.Lock()
+	ended, expired, renewErr := h.ended, mono.Now() >= h.expires, h.renewErr
+	h.mu.Unlock()
+	if !expired || errors.Is(ended, ErrLost) {
+		return ended
+	}
+	lost := fmt.Errorf("%w: its lease of %v ran out", ErrLost, h.locker.options.Lease)
+	if renewErr != nil {
+		lost = fmt.Errorf("%w, and renewal failed: %v", lost, renewErr)
+	}
+	lost = named(h.name, lost)
+	h.end(lost)
+	return lost
+}
+
+// end stops the watchdog and cancels the claims. The first cause counts.
+func (h *hold) end(cause error) {
+	h.mu.Lock()
+	if h.ended != nil {
+		h.mu.Unlock()
+		return
+	}
+	h.ended = cause
+	h.expiry.Stop()
+	if h.watchdog != nil {
+		h.watchdog.Stop()
+	}
+	claims := slices.Collect(maps.Keys(h.claims))
+	h.mu.Unlock()
+
+	for _, c := range claims {
+		c.cancel(cause)
+	}
+	h.locker.mu.Lock()
+	defer h.locker.mu.Unlock()
+	delete(h.locker.holds, h)
+}
+
+// renew extends the lease, trying for as long as the present one lasts.
+func (h *hold) renew() (again bool) {
+	l := h.locker
+	_ = persist(l.open, mono.Never, func() error { // the error is kept in renewErr
+		if h.checkLease() != nil {
+			return nil
+		}
+		sent := mono.Now()
+		held, err := l.run(l.open, renewScript, 1, h.holder(), h.token, l.options.Lease.Milliseconds())
+		if err == nil && held == 0 {
+			h.end(named(h.name, errKeyGone))
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.renewErr = err
+		if err == nil && h.ended == nil {
+			h.expires = sent.Add(l.options.trusted())
+			h.expiry.Reset(h.expires.Sub(mono.Now()))
+		}
+		return err
+	})
+	return true // until end stops the watchdog
+}
