@@ -97,7 +97,7 @@ func NewBus(rdb redis.UniversalClient, namespace string, opts BusOptions) (*Bus,
 	opts.Logger = opts.Logger.With("namespace", namespace)
 
 	b := &Bus{opts: opts, namespace: namespace, localOnly: rdb == nil}
-	store, err := remote.Open(rdb, namespace, remote.Options{Timeout: opts.RedisTimeout, PublishRefused: b.publishRefused})
+	store, err := remote.Open(rdb, namespace, remote.Options{Timeout: opts.RedisTimeout, Denied: b.logDenial})
 	if err := errors.Join(err, problems.Err()); err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ type feed struct {
 	nudge        signal
 	outage       atomic.Bool
 
-	subscribeRefusal, publishRefusal sync.Once
+	denials sync.Map // the commands already logged
 }
 
 // view is what this node knows of one partition.
@@ -85,19 +85,22 @@ func (b *Bus) subscriptionChanged(err error) {
 		b.feed.connections.Add(1)
 		b.wantBeat(b.views...)
 	case redis.HasErrorPrefix(err, "NOPERM"):
-		b.feed.subscribeRefusal.Do(func() { b.logRefusal("SUBSCRIBE", err.Error()) })
+		b.logDenial("SUBSCRIBE", err.Error())
 	case stood && !errors.Is(err, context.Canceled) && !errors.Is(err, redis.ErrClosed):
 		b.opts.Logger.Info("tiercache: the subscription broke; heartbeats bring invalidations until it is back", "error", err)
 	}
 }
 
-func (b *Bus) publishRefused(reason string) {
-	b.feed.publishRefusal.Do(func() { b.logRefusal("PUBLISH", reason) })
-}
-
-func (b *Bus) logRefusal(command, reason string) {
-	b.opts.Logger.Warn("tiercache: Redis refuses "+command+", so invalidations arrive by heartbeat alone; "+
-		"allow the command and the namespace's channels in the ACL", "channel", b.store.FeedChannel(), "error", reason)
+func (b *Bus) logDenial(command, reason string) {
+	if _, logged := b.feed.denials.LoadOrStore(command, true); logged {
+		return
+	}
+	if command == "SUBSCRIBE" || command == "PUBLISH" {
+		b.opts.Logger.Warn("tiercache: Redis refuses "+command+", so invalidations arrive by heartbeat alone; "+
+			"allow the command and the namespace's channels in the ACL", "channel", b.store.FeedChannel(), "error", reason)
+	} else {
+		b.opts.Logger.Warn("tiercache: Redis refuses "+command+", which the cache needs; allow it in the ACL", "error", reason)
+	}
 }
 
 func (b *Bus) receive(m remote.Message) {

@@ -23,8 +23,12 @@ func (b *Bus) wantBeat(views ...*view) {
 	b.feed.nudge.send()
 }
 
+func (b *Bus) beatPause() time.Duration {
+	return min(b.opts.MaxStaleness/beatsPerStaleness, longestBeatPause)
+}
+
 func (b *Bus) beatForever() {
-	ticker := time.NewTicker(min(b.opts.MaxStaleness/beatsPerStaleness, longestBeatPause))
+	ticker := time.NewTicker(b.beatPause())
 	defer ticker.Stop()
 	for {
 		select {
@@ -120,7 +124,8 @@ func (b *Bus) catchUp(v *view, beat *remote.Beat, registered bool) {
 	until := beat.Sent.Add(b.opts.MaxStaleness)
 	v.confirmed.extend(until)
 	if registered {
-		v.registered.extend(until)
+		// A failover can lose the last renewal unnoticed, so we do not rely on it.
+		v.registered.extend(until.Add(-b.beatPause()))
 	}
 }
 

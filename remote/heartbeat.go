@@ -2,9 +2,11 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,6 +19,7 @@ import (
 type cluster interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ReloadState(ctx context.Context)
+	Options() *redis.ClusterOptions
 }
 
 // Beat asks one partition what has happened since Applied.
@@ -71,9 +74,8 @@ func (s *Store) ByMaster(ctx context.Context) [][]*Partition {
 // opens and closes the breakers, so a slow value opens none.
 func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 	lifetime := (me.Lifetime + time.Millisecond - 1).Milliseconds()
-	c, isCluster := s.rdb.(cluster)
 	layout := "single"
-	if isCluster {
+	if len(s.partitions) > 1 {
 		layout = "cluster"
 	}
 	requests := make([]*request, len(beats))
@@ -84,6 +86,9 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 		r.done = func(rep reply, err error) {
 			if b.Err = err; err == nil {
 				b.Err = s.readBeat(b, rep)
+			}
+			if len(b.Strict) > 0 {
+				b.Partition.witness.registered(rep.clock, lifetime)
 			}
 		}
 		requests[i] = r
@@ -102,11 +107,44 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 			b.Partition.down.Store(b.Err != nil)
 			failed = failed || b.Err != nil
 		}
+		if b.Err == nil {
+			s.releaseOrphans(b.Partition)
+		}
 	}
-	if isCluster && failed {
+	if errors.Is(err, redisx.ErrTimeout) {
+		go s.weedPool(beats[0].Partition)
+	}
+	if c, ok := s.rdb.(cluster); ok && failed {
 		// A dead master sends no MOVED, and the client would look again only after a minute.
 		c.ReloadState(ctx)
 	}
+}
+
+// weedPool tries all idle connections to a partition's master at once. After a
+// network fault they may all be half open, and heartbeats alone would find that
+// out at one connection per timeout.
+func (s *Store) weedPool(p *Partition) {
+	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+	defer cancel()
+	master, _ := s.rdb.(*redis.Client)
+	if c, ok := s.rdb.(cluster); ok {
+		master, _ = c.MasterForKey(ctx, p.stateKey)
+	}
+	if master == nil {
+		return
+	}
+	master = master.WithTimeout(s.opts.Timeout)
+	stats := master.PoolStats()
+	var pings sync.WaitGroup
+	for range stats.IdleConns {
+		pings.Go(func() { master.Ping(ctx) })
+	}
+	for i := uint32(0); stats.PipelineStats != nil && i < stats.PipelineStats.IdleConns; i++ {
+		pings.Go(func() {
+			_, _ = master.Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Ping(ctx).Err() })
+		})
+	}
+	pings.Wait()
 }
 
 func (s *Store) readBeat(b *Beat, rep reply) error {

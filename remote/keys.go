@@ -22,11 +22,14 @@ type Partition struct {
 	stateKey string
 	down     atomic.Bool
 	witness  witness
+	orphans  orphans
 }
 
 func newPartitions(s *Store) []*Partition {
 	hashTags := []string{"0"}
-	if _, ok := s.rdb.(cluster); ok {
+	// A client with its own slot map, such as NewFailoverClusterClient's, is for
+	// servers that plain clients use too.
+	if c, ok := s.rdb.(cluster); ok && c.Options().ClusterSlots == nil {
 		hashTags = redisx.SpreadTags[:]
 	}
 	partitions := make([]*Partition, len(hashTags))

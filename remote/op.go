@@ -20,10 +20,11 @@ const (
 	Refresh Action = 'f' // read, and lease if a refresh is due
 	Replace Action = 'r' // lease in place of a value that could not be read
 
-	renew Action = 'n'
-	fill  Action = 's'
-	keep  Action = 'k'
-	drop  Action = 'd'
+	renew  Action = 'n'
+	fill   Action = 's'
+	keep   Action = 'k'
+	drop   Action = 'd'
+	disown Action = 'o'
 )
 
 func (a Action) script() *script {
@@ -95,8 +96,8 @@ func (op *Op) withLease(action Action, time int64) {
 	putUint48(op.item[atLeaseUntil:], time)
 }
 
-// HasEntry reports whether a read returned an entry: a hit, or with a lease an
-// expired value that may stand in.
+// HasEntry reports whether a read returned an entry: a hit, or with a lease the
+// value that stays in Redis meanwhile.
 func (op *Op) HasEntry() bool { return op.found != "" }
 
 // Found returns that entry and its lifetime.
@@ -164,6 +165,7 @@ func (s *Store) opsRequest(ops []*Op) *request {
 			err = errBadReply
 		}
 		if err != nil {
+			r.partition.orphans.add(ops, token)
 			finishAll(ops, err)
 			return
 		}

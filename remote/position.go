@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/mono"
 )
@@ -55,6 +56,11 @@ type witness struct {
 	heardAt   Position
 	epoch     string
 	lastWrite int64
+
+	clock serverClock // of the last reply
+	// The end of this node's registration, by the server's clock and by ours.
+	registeredUntil int64
+	registeredHere  mono.Time
 }
 
 type claim struct {
@@ -67,9 +73,17 @@ func hasPosition(claims []claim, position string) bool {
 }
 
 // testify returns the claims for a request, and the two arguments that carry them.
-func (w *witness) testify(writerSlot uint32, now mono.Time) (claims []claim, positions, numbers string) {
+func (w *witness) testify(writerSlot uint32, patience time.Duration) (claims []claim, positions, numbers string) {
+	now := mono.Now()
 	w.mu.Lock()
 	claims, lastWrite := w.claims, w.lastWrite
+	var deadline, registered int64
+	if w.clock.now != 0 {
+		deadline = w.clock.now + now.Add(patience).Sub(w.clock.sent).Milliseconds() + 1
+	}
+	if now < w.registeredHere {
+		registered = w.registeredUntil
+	}
 	if w.heard.learned != 0 {
 		if w.heard.position == "" {
 			w.heard.position = w.heardAt.String()
@@ -80,8 +94,10 @@ func (w *witness) testify(writerSlot uint32, now mono.Time) (claims []claim, pos
 	}
 	w.mu.Unlock()
 
-	b := strconv.AppendUint(make([]byte, 0, 48), uint64(writerSlot), 10)
-	b = strconv.AppendInt(append(b, ' '), lastWrite, 10)
+	b := strconv.AppendUint(make([]byte, 0, 64), uint64(writerSlot), 10)
+	for _, n := range [...]int64{lastWrite, deadline, registered} {
+		b = strconv.AppendInt(append(b, ' '), n, 10)
+	}
 	for i, c := range claims {
 		if i > 0 {
 			positions += " "
@@ -93,13 +109,15 @@ func (w *witness) testify(writerSlot uint32, now mono.Time) (claims []claim, pos
 }
 
 // answered replaces the claims that a request carried by the position of its reply.
-func (w *witness) answered(carried []claim, head string, at Position, wrote bool, now mono.Time) {
+func (w *witness) answered(r *request, head string, rep *reply) {
+	carried, at := r.claims, rep.at
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.clock = rep.clock
 	if at.Epoch > w.epoch {
 		w.epoch, w.lastWrite = at.Epoch, 0
 	}
-	if wrote && at.Epoch == w.epoch {
+	if r.script == invalidateScript && at.Epoch == w.epoch {
 		w.lastWrite = max(w.lastWrite, at.Seq)
 	}
 	if hasPosition(carried, w.heard.position) {
@@ -112,9 +130,16 @@ func (w *witness) answered(carried []claim, head string, at Position, wrote bool
 		return c.position != head && hasPosition(carried, c.position)
 	})
 	if !hasPosition(kept, head) {
-		kept = append(kept, claim{head, now})
+		kept = append(kept, claim{head, rep.clock.received})
 	}
 	w.claims = kept
+}
+
+func (w *witness) registered(clock serverClock, lifetimeMillis int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.registeredUntil = clock.now + lifetimeMillis
+	w.registeredHere = clock.sent.Add(time.Duration(lifetimeMillis) * time.Millisecond)
 }
 
 // Heard makes the node a witness of a record that a message brought.

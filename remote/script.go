@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -19,13 +20,15 @@ var scriptFiles embed.FS
 var (
 	acquireScript    = newScript("state", "entry", "acquire")
 	finishScript     = newScript("state", "entry", "finish")
-	invalidateScript = newScript("state", "entry", "invalidate")
-	heartbeatScript  = newScript("state", "heartbeat")
+	invalidateScript = newScript("state", "entry", "peers", "invalidate")
+	heartbeatScript  = newScript("state", "peers", "heartbeat")
 )
 
 // ExternalScript returns the Lua script with which programs in other languages
 // invalidate. Its first lines describe its keys and arguments.
-func ExternalScript() string { return newScript("external", "state", "entry", "invalidate").source }
+func ExternalScript() string {
+	return newScript("external", "state", "entry", "peers", "invalidate").source
+}
 
 type script struct{ source, sha string }
 
@@ -73,7 +76,7 @@ func newRequest(sc *script, p *Partition, keys, args int) *request {
 func (r *request) add(args ...any) { r.args = append(r.args, args...) }
 
 func (r *request) endKeys(s *Store) {
-	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, mono.Now())
+	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, 2*s.opts.Timeout)
 	r.claims = claims
 	r.add(positions, numbers)
 }
@@ -119,6 +122,9 @@ func (s *Store) deliver(r *request, sent, received mono.Time) {
 		err = errBadReply
 	}
 	if err != nil {
+		if r.script != heartbeatScript { // whose failure is reported anyway
+			s.reportDenial(err.Error())
+		}
 		r.done(reply{}, err)
 		return
 	}
@@ -129,9 +135,18 @@ func (s *Store) deliver(r *request, sent, received mono.Time) {
 		r.done(reply{}, err)
 		return
 	}
-	r.partition.witness.answered(r.claims, head, at, r.script == invalidateScript, received)
-	if reason, _ := items[2].(string); reason != "" && s.opts.PublishRefused != nil {
-		s.opts.PublishRefused(reason)
+	rep := reply{at, serverClock{now, sent, received}, items[3:]}
+	r.partition.witness.answered(r, head, &rep)
+	if denial, _ := items[2].(string); denial != "" {
+		s.reportDenial(denial)
 	}
-	r.done(reply{at, serverClock{now, sent, received}, items[3:]}, nil)
+	r.done(rep, nil)
+}
+
+var denialPattern = regexp.MustCompile(`denied ([A-Z]+): (.*)`)
+
+func (s *Store) reportDenial(text string) {
+	if found := denialPattern.FindStringSubmatch(text); found != nil && s.opts.Denied != nil {
+		s.opts.Denied(found[1], found[2])
+	}
 }

@@ -27,9 +27,8 @@ var ErrUnavailable = errors.New("the last heartbeat did not reach Redis")
 type Options struct {
 	// Timeout is the longest wait for one reply.
 	Timeout time.Duration
-	// PublishRefused, if set, is told the server's reason each time a script
-	// was not allowed to publish.
-	PublishRefused func(reason string)
+	// Denied, if set, is told each time that an ACL refuses a script a command.
+	Denied func(command, reason string)
 }
 
 // Store is one node's access to a namespace in Redis.

@@ -86,7 +86,7 @@ func (j fetch[K, V]) fail(flights []*flight[K, V], err error) {
 			old := f.refreshing.more
 			old.refresh.Store(int64(j.retryAfter(max(f.op.Failures, int(old.failures.Add(1))-1))))
 		}
-		if standsIn && (j.standInFromRedis(f) || j.standInFromLocal(f)) {
+		if (standsIn || j.refresh) && j.keepFromRedis(f) || standsIn && j.standInFromLocal(f) {
 			j.end(f, true)
 		} else {
 			j.endWithError(f, err)
@@ -102,9 +102,10 @@ func (j fetch[K, V]) retryAfter(failures int) mono.Time {
 	return mono.Now().Add(backoff << min(failures, backoffDoublings))
 }
 
-// standInFromRedis uses the value that came with the lease. That the lease was
-// still good afterwards proves that nothing has invalidated it.
-func (j fetch[K, V]) standInFromRedis(f *flight[K, V]) bool {
+// keepFromRedis uses the value that came with the lease, which for a refresh
+// may be newer than ours. That the lease was still good afterwards proves that
+// nothing has invalidated it.
+func (j fetch[K, V]) keepFromRedis(f *flight[K, V]) bool {
 	if f.op.Status != remote.Accepted || !f.op.HasEntry() || j.scope.Owes(f.op.Key) {
 		return false
 	}
@@ -112,7 +113,9 @@ func (j fetch[K, V]) standInFromRedis(f *flight[K, V]) bool {
 	if !ok || ct.missing || ct.life.Keep <= mono.Now() {
 		return false
 	}
-	ct.life.Fresh = min(ct.life.Keep, j.retryAfter(f.op.Failures))
+	if ct.life.Refresh = j.retryAfter(f.op.Failures); ct.standIn {
+		ct.life.Fresh = min(ct.life.Keep, ct.life.Refresh)
+	}
 	j.setItem(f, &ct, true)
 	return true
 }
@@ -121,7 +124,7 @@ func (j fetch[K, V]) standInFromRedis(f *flight[K, V]) bool {
 func (j fetch[K, V]) standInFromLocal(f *flight[K, V]) bool {
 	now := mono.Now()
 	old := j.local.peek(f.op.Key.Text())
-	if f.op.Status != remote.Unavailable || old == nil || old.more == nil || old.more.missing ||
+	if f.op.Status != remote.Unavailable && f.op.Status != remote.Absent || old == nil || old.more == nil || old.more.missing ||
 		old.more.keep <= now || !j.scope.Current(old.stamp, now) {
 		return false
 	}

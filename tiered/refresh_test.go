@@ -188,3 +188,15 @@ func TestInvalidatedValueNeverStandsIn(t *testing.T) {
 		})
 	}
 }
+
+func TestNodeWhoseRefreshFailsStillPicksUpANewerValue(t *testing.T) {
+	t.Parallel()
+	var db, broken database
+	broken.failWith(errors.New("broken"))
+	a, b := newPair(t, rowOptions{TTL: tiered.Off, RefreshAfter: soon})
+	version(t, b, &db, 1)
+	db.write(1)
+	eventuallyVersion(t, a, &db, 1, 2)
+	time.Sleep(2 * soon) // version 2 is due as well
+	eventuallyVersion(t, b, &broken, 1, 2)
+}

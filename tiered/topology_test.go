@@ -1,7 +1,6 @@
 package tiered_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -61,10 +60,8 @@ func TestEveryCallWorksOnEveryTopology(t *testing.T) {
 // A Cluster of one shard serves both kinds of client, which lay keys out differently.
 func TestPlainClientAmongClusterClientsIsStoppedLoudly(t *testing.T) {
 	t.Parallel()
-	server := redistest.StartReal(t)
-	spread := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
-		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: server.Addr}}}}, nil
-	}})
+	server := redistest.StartMini(t)
+	spread := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}})
 	t.Cleanup(func() { _ = spread.Close() })
 	must(t, newRows(t, spread, rowOptions{}).Delete(ctx, 1))
 

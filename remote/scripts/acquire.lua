@@ -36,14 +36,19 @@ local function acquire(key, v, mode, fingerprint, cleared, live, settle)
     settle = max(settle, u48(v, SETTLE))
   end
   if settle <= now then settle = 0 end
-  lease = lease or bin(seq) .. token .. bin(now + LEASE_MS)
+  if lease == nil then lease = not abandoned() and bin(seq) .. token .. bin(now + LEASE_MS) end
+  if not lease then return false end
 
   -- A full or read-only server refuses these writes, and hits still count.
   local keep = live and u48(v, KEEP) or 0
   if keep > now then
-    if type(try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')) == 'table' then return false end
+    local result = try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')
+    if type(result) == 'table' then
+      denied('SETRANGE', result)
+      return false
+    end
     if max(keep, settle) < now + LEASE_KEY_MS then call('PEXPIRE', key, LEASE_KEY_TEXT) end
-    return {settle, byte(v, FAILURES), mode == 'f' and '' or v}
+    return {settle, byte(v, FAILURES), v}
   end
   local result
   if settle == 0 then
@@ -52,6 +57,7 @@ local function acquire(key, v, mode, fingerprint, cleared, live, settle)
   else
     result = try('SET', key, blank(fingerprint, lease, now, settle), 'PX', format('%d', max(LEASE_KEY_MS, settle - now)))
   end
+  if result.err then denied('SET', result) end
   return not result.err and settle
 end
 

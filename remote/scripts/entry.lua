@@ -23,6 +23,13 @@ local function bin(n)
     floor(low / 65536), floor(low / 256) % 256, low % 256)
 end
 
+-- A call that lands after its caller has given up must take no lease, which
+-- nobody would hold.
+local function abandoned()
+  local deadline = tonumber(match(ARGV[2], '^%d+ %d+ (%d+)'))
+  return deadline > 0 and now > deadline
+end
+
 local function isEntry(v)
   return type(v) == 'string' and #v >= HEADER and sub(v, 1, 3) == 'tc1'
 end

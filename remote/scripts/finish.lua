@@ -5,7 +5,8 @@
 -- then       runs of keys, each: action, count, cache, fingerprint
 --
 -- Actions: n renews, s stores the item, d drops the value, and k keeps the old
--- value, with the time of the next attempt after the lease in the item.
+-- value, with the time of the next attempt after the lease in the item. Action
+-- o is d for a lease of which the caller knows only the token.
 --
 -- The answer for a key is the settle time that cuts its life short, 0 if there
 -- is none, -1 if it was refused, or nil if the server is full.
@@ -62,6 +63,12 @@ local function store(key, v, item, cleared)
   return settle
 end
 
+local function holds(v, item, action)
+  if sub(v, EPOCH, EPOCH + 15) ~= epoch or sub(v, LEASE_UNTIL, LEASE_UNTIL + 5) == ZERO then return false end
+  local from = action == 'o' and TOKEN or 1
+  return sub(v, from, LEASE_UNTIL - 1) == sub(item, from, LEASE_UNTIL - 1)
+end
+
 local values = call('MGET', unpack(KEYS, 2))
 local k, ended, woken = 2, {}, {}
 for run = #KEYS + 2, #ARGV, 4 do
@@ -69,8 +76,7 @@ for run = #KEYS + 2, #ARGV, 4 do
   for _ = 1, tonumber(ARGV[run + 1]) do
     local key, v, item = KEYS[k], values[k - 1], ARGV[k + 1]
     local result = REFUSED
-    if v and #v >= HEADER and not ended[key] and sub(v, 1, LEASE_UNTIL - 1) == sub(item, 1, LEASE_UNTIL - 1)
-      and sub(v, EPOCH, EPOCH + 15) == epoch and sub(v, LEASE_UNTIL, LEASE_UNTIL + 5) ~= ZERO then
+    if v and #v >= HEADER and not ended[key] and holds(v, item, action) then
       if action == 'n' then
         result = renew(key, v)
       else

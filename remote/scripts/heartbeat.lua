@@ -53,10 +53,11 @@ end
 
 -- A peer that joins also clears out those that have lapsed.
 local function register()
-  if call('HSET', STATE, 'p:' .. id, format('%d', now + lifetime)) == 0 then return end
+  checkRegister(id)
+  if call('HSET', STATE, 'p:' .. id, format('%d %d', now + lifetime, lifetime)) == 0 then return end
   local peers = {id}
   for peer in string.gmatch(call('HGET', STATE, 'peers') or '', '%S+') do
-    if tonumber(call('HGET', STATE, 'p:' .. peer) or 0) < now then
+    if registrationEnd(peer) < now then
       call('HDEL', STATE, 'p:' .. peer)
     elseif peer ~= id then
       peers[#peers + 1] = peer

@@ -61,7 +61,12 @@ for run = 7, #ARGV, 4 do
   if kind == 'f' or kind == 'F' then
     local field = ARGV[run + 1]
     local toSeq, settle = stamp, now + time
-    if kind == 'F' then toSeq, settle = 0, cutoff(time) end
+    if kind == 'F' and time > now then
+      -- The clock has gone back, and the settle time would come far too late.
+      fences[field], settle = NO_FENCE, now
+    elseif kind == 'F' then
+      toSeq, settle = 0, cutoff(time)
+    end
     if toSeq > 0 or fence(field)[2] < settle then
       if sub(field, 1, 1) == 't' then raiseTag(field, toSeq, settle) else raise(field, toSeq, settle, '') end
     end
@@ -75,11 +80,11 @@ for run = 7, #ARGV, 4 do
       call('DEL', unpack(KEYS, k, last))
     else
       local v, life
-      if kind == 'l' then
+      if kind == 'l' and not abandoned() then
         v = blank(ARGV[run + 3], bin(stamp) .. ARGV[6] .. bin(now + LEASE_MS), FOREVER, now + time)
         life = format('%d', max(time, LEASE_KEY_MS))
       else
-        v, life = blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, now + time), ARGV[run + 2]
+        v, life = blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, now + time), format('%d', max(time, 1))
       end
       for i = k, last do call('SET', KEYS[i], v, 'PX', life) end
     end
@@ -91,10 +96,15 @@ local writer = match(ARGV[2], '^%d+')
 if writer then call('HSET', STATE, 'w:' .. writer, format('%d', seq)) end
 
 if ARGV[4] == 'a' then
+  checkRegister(sub(ARGV[3], 1, 12))
   local state = call('HMGET', STATE, 'strict', 'blind', 'peers')
   reply[4] = state[1] and tonumber(state[2]) or now
+  if reply[4] > now then
+    reply[4] = now
+    call('HSET', STATE, 'blind', format('%d', now))
+  end
   for peer in string.gmatch(state[3] or '', '%S+') do
-    local ends = tonumber(call('HGET', STATE, 'p:' .. peer) or 0)
+    local ends = registrationEnd(peer)
     if ends >= now then
       reply[#reply + 1] = peer
       reply[#reply + 1] = ends

@@ -3,18 +3,36 @@
 --
 -- KEYS[1]  the partition's state
 -- ARGV[1]  the positions that the caller knows of, each "epoch seq nonce"
--- ARGV[2]  the caller's writer slot, the seq of its last write, and the age in
---          milliseconds of each of those positions
+-- ARGV[2]  numbers: the caller's writer slot, the seq of its last write, the
+--          time by which it has given up on this call or 0, the end of its
+--          registration or 0, and the age in milliseconds of each position
 
-local call, try = redis.call, redis.pcall
+local try = redis.pcall
 local byte, char, format, match, sub = string.byte, string.char, string.format, string.match, string.sub
 local floor, max = math.floor, math.max
+
+-- Before version 7.2, Redis does not say which command an ACL refused a script.
+local denial = ''
+local function denied(command, result)
+  for _, words in ipairs({'NOPERM', 'ACL', "script can't"}) do
+    if string.find(result.err, words, 1, true) then
+      denial = 'denied ' .. command .. ': ' .. result.err
+      return true
+    end
+  end
+end
+
+local function call(command, ...)
+  local result = try(command, ...)
+  if type(result) ~= 'table' or not result.err then return result end
+  if denied(command, result) then error(denial, 0) end
+  return redis.call(command, ...) -- fails again, in the words that clients know
+end
 
 local STATE = KEYS[1]
 local clock = call('TIME')
 local now = clock[1] * 1000 + floor(clock[2] / 1000)
 local head, epoch, seq, nonce
-local publishError = ''
 
 -- A write that changes nothing. A read-only server refuses it, and on a full
 -- server it lets the writes after it through.
@@ -25,7 +43,7 @@ end
 -- A refused PUBLISH must not fail the script: the log carries the news too.
 local function publish(message)
   local result = try('PUBLISH', match(STATE, '^tc:[^:]*:') .. 'feed', message)
-  if type(result) == 'table' then publishError = result.err end
+  if type(result) == 'table' then denied('PUBLISH', result) end
 end
 
 -- Moves the position on by one record, which is logged and published.
@@ -56,14 +74,14 @@ local function logged(atSeq, atNonce)
 end
 
 head = try('HGET', STATE, 'head')
-if type(head) == 'table' and not string.find(head.err, 'WRONGTYPE') then return head end
+if type(head) == 'table' and not string.find(head.err, 'WRONGTYPE') then head = call('HGET', STATE, 'head') end
 if type(head) == 'string' then
   epoch, seq, nonce = match(head, '^(%d+) (%d+) (%S+)$')
   seq = epoch and tonumber(seq)
 end
 
 if not epoch or ARGV[1] ~= head then
-  local slot, lastWrite, ages = match(ARGV[2], '^(%d+) (%d+)(.*)')
+  local slot, lastWrite, ages = match(ARGV[2], '^(%d+) (%d+) %d+ %d+(.*)')
   local current = tonumber(epoch or 0)
   local lost, newest = not epoch, current
   for knownEpoch, knownSeq, knownNonce in string.gmatch(ARGV[1], '(%d+) (%d+) (%S+)') do
@@ -102,6 +120,6 @@ end
 -- Every reply starts with the same three items, which answer fills in.
 local reply = {'', 0, ''}
 local function answer()
-  reply[1], reply[2], reply[3] = head, now, publishError
+  reply[1], reply[2], reply[3] = head, now, denial
   return reply
 end

@@ -1,0 +1,40 @@
+package remote
+
+import "sync"
+
+// maxOrphans bounds the list. A lease left out of it ends by itself after LeaseTime.
+const maxOrphans = 4096
+
+// orphans are leases that this node may have in Redis but will not fill, since
+// the call that took or ended them went unanswered. Giving them back as soon as
+// Redis answers again spares their keys' readers the wait.
+type orphans struct {
+	mu  sync.Mutex
+	ops []*Op
+}
+
+// add notes the leases of a failed request. Token is what it would have leased with.
+func (o *orphans) add(failed []*Op, token string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, op := range failed {
+		if op.action != Peek && op.action != renew && op.action != disown && len(o.ops) < maxOrphans {
+			orphan := &Op{Key: op.Key, Lease: Lease{token: token}}
+			if token == "" {
+				orphan.Lease.token = op.Lease.token
+			}
+			orphan.withLease(disown, 0)
+			o.ops = append(o.ops, orphan)
+		}
+	}
+}
+
+func (s *Store) releaseOrphans(p *Partition) {
+	p.orphans.mu.Lock()
+	ops := p.orphans.ops
+	p.orphans.ops = nil
+	p.orphans.mu.Unlock()
+	if len(ops) > 0 {
+		s.Do(ops)
+	}
+}
