@@ -7,7 +7,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...' | sed 's|^$(CURDIR)|.|')
 # A test that lacks its server fails instead of skipping.
 WITH_SERVERS = TIERCACHE_REQUIRE_SERVERS=1 PATH="$$(scripts/postgres-bin.sh):$$PATH"
 
-.PHONY: test test-servers test-tools lint cross
+.PHONY: test test-servers soak mutants test-tools lint cross
 
 # Every module's tests, under the race detector, on real servers.
 test: test-tools
@@ -16,6 +16,14 @@ test: test-tools
 # The library's tests on Redis 6.2, Redis 8 and Valkey. Needs micromamba.
 test-servers: test-tools
 	$(WITH_SERVERS) scripts/test-servers.sh $(TEST_FLAGS) ./...
+
+# Ten million operations and 500 faults against the promises. SEED=n repeats a run.
+soak:
+	$(WITH_SERVERS) go test -count=1 -timeout=60m -v -run=TestSoak ./test/consistency -soak -seed=$(or $(SEED),0)
+
+# Takes one safeguard at a time out of the cache, and has the checker find it missing.
+mutants:
+	$(WITH_SERVERS) go test -count=1 -timeout=60m -v -run=TestCheckerCatches ./test/consistency -mutants -seed=$(or $(SEED),0)
 
 test-tools:
 	@scripts/install-test-tools.sh

@@ -33,7 +33,6 @@ type node struct {
 	*tiered.Node
 	id        int
 	proxies   []*redistest.Proxy
-	guard     *bloom.Filter[int]
 	caches    []*cache // by table
 	unwritten *tiered.Cache[int, int]
 	// redisErrors counts the calls to Redis that failed for the unwritten cache.
@@ -58,7 +57,7 @@ func (r *run) newGuard(client redis.UniversalClient) *bloom.Filter[int] {
 }
 
 func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *node {
-	n := &node{id: id, guard: r.newGuard(client), open: map[*write]bool{}}
+	n := &node{id: id, open: map[*write]bool{}}
 	withoutTime := func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.TimeKey || a.Key == "namespace" {
 			return slog.Attr{}
@@ -76,7 +75,7 @@ func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *no
 	for _, t := range tables {
 		options := t.options
 		if t.guarded {
-			options.Guard = n.guard
+			options.Guard = r.newGuard(client)
 		}
 		switch id {
 		case dissenter:

@@ -42,9 +42,9 @@ func (r *run) awaitRecovery() {
 			if !n.reachedRedisAfter(drained) {
 				return fmt.Sprintf("node %d has not found Redis again: %+v", n.id, n.Stats().Health)
 			}
-			// A filter learns of a rollback from its own calls, not from heartbeats.
-			if _, err := n.guard.Stats(context.Background()); err != nil {
-				return fmt.Sprintf("the guard of node %d has not found Redis again: %v", n.id, err)
+			// What that heartbeat found may have left more to do, such as checking a guard.
+			if health := n.Stats().Health; health.PendingInvalidations > 0 {
+				return fmt.Sprintf("node %d has invalidations pending: %+v", n.id, health)
 			}
 			return ""
 		})

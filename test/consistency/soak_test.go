@@ -32,7 +32,7 @@ func TestSoakBreaksNoPromiseAndLeaksNothing(t *testing.T) {
 	}
 	runtime.MemProfileRate = heapSampleBytes
 	seed, began := chooseSeed(t), now()
-	brisk := timing{staleness: 200 * time.Millisecond, redisTimeout: 100 * time.Millisecond, readPause: time.Millisecond, rereads: 200}
+	brisk := timing{staleness: 200 * time.Millisecond, redisTimeout: 100 * time.Millisecond, readPause: 4 * time.Millisecond, rereads: 200}
 	defaults := brisk
 	defaults.staleness, defaults.redisTimeout, defaults.readPause = time.Second, 250*time.Millisecond, 20*time.Millisecond
 

@@ -1,0 +1,156 @@
+package consistency
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+var mutantsFlag = flag.Bool("mutants", false, "build each mutant of the cache, and run the checker on it")
+
+// mutant is the cache with one safeguard taken out.
+type mutant struct {
+	name     string
+	file     string
+	old, new string
+	fleet    string // of the short run
+	breaks   string // the promises, as a pattern, of which the checker must name one
+}
+
+var mutants = []mutant{
+	{
+		"lease-check", "remote/scripts/finish.lua",
+		"sub(v, 1, LEASE_UNTIL - 1) == sub(item, 1, LEASE_UNTIL - 1)", "true",
+		"single-outages", "P[12347]",
+	},
+	{
+		"freshness-check", "invalidate/freshness.go",
+		"!st.origin.unleased && v.confirmed.covers(now)", "!st.origin.unleased",
+		"single-outages", "P[37]",
+	},
+	{
+		"retry", "invalidate/retry.go",
+		"<-b.store.Invalidate(invalidations).Done()", "",
+		"single-outages", "P[27]",
+	},
+	{
+		"epoch-turn", "remote/scripts/state.lua",
+		"if lost then", "if not epoch then",
+		"single-restarts", "P[27]",
+	},
+	{
+		"wait-for-peers", "invalidate/write.go",
+		"failure = b.awaitPeers(ctx, awaited)", "",
+		"single-outages", "P4",
+	},
+	{
+		"local-drop", "invalidate/write.go",
+		"b.apply(remote.Item{Reach: inv.Reach, Name: inv.Name, Second: inv.Second})", "",
+		"single-outages", "P2",
+	},
+	{
+		"tag-fence", "remote/scripts/entry.lua",
+		"stamp < fenceSeq or ", "",
+		"single-outages", "P[12347]",
+	},
+	{
+		"lease-wait", "remote/scripts/acquire.lua",
+		"if heldByOther(v, cleared) then", "if false then",
+		"single-outages", "P5",
+	},
+	{
+		"load-limit", "tiered/cache.go",
+		"int64(opts.MaxLoads)", "1 << 30",
+		"single-outages", "P6",
+	},
+	{
+		"settle-time", "remote/scripts/acquire.lua",
+		"if settle <= now then settle = 0 end", "settle = 0",
+		"single-losses", "P8",
+	},
+	{
+		"copy", "tiered/item.go",
+		"if opts.ShareValues {", "if true {",
+		"single-outages", "P9",
+	},
+	{
+		"guard-addition", "invalidate/target.go",
+		"if t.guard != nil && len(t.names) > 0 {", "if false {",
+		"single-outages", "P[23478]",
+	},
+}
+
+// mutate returns the path of the mutant's file and its new text.
+func (m mutant) mutate(t *testing.T) (path, text string) {
+	path, err := filepath.Abs(filepath.Join("..", "..", m.file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if n := strings.Count(string(source), m.old); n != 1 {
+		t.Fatalf("%s has %q %d times, not once: make the mutant follow the code", m.file, m.old, n)
+	}
+	return path, strings.Replace(string(source), m.old, m.new, 1)
+}
+
+func TestEveryMutantStillApplies(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) { m.mutate(t) })
+	}
+}
+
+func TestCheckerCatchesEveryMutant(t *testing.T) {
+	if !*mutantsFlag {
+		t.Skip("run make mutants")
+	}
+	seed := chooseSeed(t)
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
+			checker := m.build(t)
+			expected := regexp.MustCompile(m.breaks + ` violated on .*`)
+			// A short run meets only some of the link faults.
+			const attempts = 5
+			var output []byte
+			for attempt := range uint64(attempts) {
+				var err error
+				output, err = exec.CommandContext(t.Context(), checker, "-test.run=TestPromisesHoldThroughFaults/"+m.fleet,
+					"-seed="+strconv.FormatUint(seed+attempt, 10)).CombinedOutput()
+				if found := expected.Find(output); err != nil && found != nil {
+					t.Logf("run %d: %s", attempt+1, found)
+					return
+				}
+			}
+			t.Errorf("none of %d runs broke %s; the last printed:\n%s", attempts, m.breaks, output)
+		})
+	}
+}
+
+// build compiles this package against the mutant, and leaves the sources alone.
+func (m mutant) build(t *testing.T) (binary string) {
+	dir := t.TempDir()
+	path, text := m.mutate(t)
+	mutated, overlay, binary := filepath.Join(dir, "mutated"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "checker.exe")
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: mutated}})
+	for name, data := range map[string][]byte{mutated: []byte(text), overlay: replacements} {
+		if err == nil {
+			err = os.WriteFile(name, data, 0o600)
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, ".").CombinedOutput(); err != nil {
+		t.Fatalf("the mutant does not build: %v\n%s", err, output)
+	}
+	return binary
+}
