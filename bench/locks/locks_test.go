@@ -73,7 +73,7 @@ var defaults = []library{ours, withRedsync("redsync"), withRedislock("redislock"
 
 // BenchmarkUncontended times an acquisition and its release.
 func BenchmarkUncontended(b *testing.B) {
-	const batch = 100
+	const batch = 10
 	compare(b, defaults, func(holder, _ acquire) time.Duration {
 		began := time.Now()
 		for range batch {
