@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -117,11 +118,8 @@ func (d *demo) play(ctx context.Context, scenes []scene) error {
 // removeKeys deletes what this run has stored, and nothing else.
 func removeKeys(rdb *redis.Client, namespace string) error {
 	ctx := context.Background()
-	var ours []string
 	keys := rdb.Scan(ctx, 0, "tc:*"+namespace+"*", 1000).Iterator()
-	for keys.Next(ctx) {
-		ours = append(ours, keys.Val())
-	}
+	ours := slices.Collect(keys.Vals(ctx))
 	if len(ours) == 0 {
 		return keys.Err()
 	}

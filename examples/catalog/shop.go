@@ -130,7 +130,7 @@ func (s *Shop) Cart(ctx context.Context, customer int64) ([]Product, error) {
 // AddProduct also drops a cached "not found", and tells the guard of the new id.
 func (s *Shop) AddProduct(ctx context.Context, p Product) error {
 	commit := func(ctx context.Context) error { return s.db.AddProduct(ctx, p) }
-	return committed(s.node.Update(ctx, commit, s.products.Keys(p.ID), tiered.Tags(brandTag(p.Brand))))
+	return s.node.Update(ctx, commit, s.products.Keys(p.ID), tiered.Tags(brandTag(p.Brand)))
 }
 
 func (s *Shop) SetPrice(ctx context.Context, id, cents int64) error {
@@ -154,14 +154,18 @@ func (s *Shop) changeProducts(ctx context.Context, ids []int64, commit func(cont
 	for _, p := range products {
 		tags = append(tags, brandTag(p.Brand))
 	}
-	return committed(s.node.Update(ctx, commit, s.products.Keys(ids...), tiered.Tags(tags...)))
+	return s.node.Update(ctx, commit, s.products.Keys(ids...), tiered.Tags(tags...))
 }
 
 func (s *Shop) AddToCart(ctx context.Context, customer, product int64) error {
 	if _, err := s.Product(ctx, product); err != nil {
 		return err
 	}
-	return committed(s.carts.Update(ctx, customer, func(ctx context.Context) error { return s.db.AddToCart(ctx, customer, product) }))
+	err := s.carts.Update(ctx, customer, func(ctx context.Context) error { return s.db.AddToCart(ctx, customer, product) })
+	if errors.Is(err, tiered.ErrDeferred) {
+		return nil // the row is written, and the node keeps trying to tell the others
+	}
+	return err
 }
 
 // KeepGuardReady builds the filter of ids if it is new or Redis has lost it. Any node may call it.
@@ -182,12 +186,3 @@ func (s *Shop) WriteDailyReport(ctx context.Context, now time.Time) (ran bool, e
 }
 
 func brandTag(brand string) string { return "brand:" + brand }
-
-// committed treats ErrDeferred as success: the row is written, and the node
-// keeps trying to tell the others.
-func committed(err error) error {
-	if errors.Is(err, tiered.ErrDeferred) {
-		return nil
-	}
-	return err
-}
