@@ -216,3 +216,14 @@ func TestRecentlyWrittenHoldsUntilTheWriteSettles(t *testing.T) {
 		equal(t, "after its tag is written", recent(tagged, 1), true)
 	})
 }
+
+func TestWriteWithAShorterDelayKeepsAnEarlierWritesSettleTime(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	rdb := server.Client(t)
+	must(t, newRows(t, rdb, rowOptions{DoubleDeleteDelay: time.Hour}).Delete(ctx, 1))
+	for _, delay := range []time.Duration{time.Second, tiered.Off} {
+		must(t, newRows(t, rdb, rowOptions{DoubleDeleteDelay: delay}).Delete(ctx, 1))
+		between(t, "the settle time", redisTTL(t, rdb, 1), 59*time.Minute, time.Hour)
+	}
+}

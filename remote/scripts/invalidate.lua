@@ -45,8 +45,15 @@ local function cutoff(settle)
   return settle <= now and now - settle < 1000 and settle or now
 end
 
-local function deleteAgain(key, before)
+-- Returns '' for no key, and a table for one of another type.
+local function header(key)
   local v = try('GETRANGE', key, '0', '95')
+  if type(v) == 'table' then denied('GETRANGE', v) end
+  return v
+end
+
+local function deleteAgain(key, before)
+  local v = header(key)
   if isEntry(v) then
     if u48(v, SINCE) < before then erase(key, u48(v, SETTLE)) end
   elseif v ~= '' then
@@ -56,6 +63,30 @@ end
 
 beginWriting()
 local stamp, k = seq + 1, 2
+local latestSettle = tonumber(call('HGET', STATE, 'settle') or 0)
+
+-- Replaces entries by their settle time and, given a fingerprint, by a lease.
+local function delete(first, last, settle, fingerprint)
+  local function marker(at)
+    if fingerprint then
+      return blank(fingerprint, bin(stamp) .. ARGV[6] .. bin(now + LEASE_MS), FOREVER, at), format('%d', max(at - now, LEASE_KEY_MS))
+    elseif at > now then
+      return blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, at), format('%d', at - now)
+    end
+  end
+  local usual, usualLife = marker(settle)
+  for i = first, last do
+    local v, life = usual, usualLife
+    -- Only after a write with a longer delay can a key have a later settle time to keep.
+    if settle < latestSettle then
+      local old = header(KEYS[i])
+      if isEntry(old) and u48(old, SETTLE) > settle then v, life = marker(u48(old, SETTLE)) end
+    end
+    if v then call('SET', KEYS[i], v, 'PX', life) else call('DEL', KEYS[i]) end
+  end
+  latestSettle = max(latestSettle, settle)
+end
+
 for run = 7, #ARGV, 4 do
   local kind, time = ARGV[run], tonumber(ARGV[run + 2])
   if kind == 'f' or kind == 'F' then
@@ -76,24 +107,14 @@ for run = 7, #ARGV, 4 do
       if call('EXISTS', unpack(KEYS, k, last)) > 0 then
         for i = k, last do deleteAgain(KEYS[i], cutoff(time)) end
       end
-    elseif kind == 'k' and time == 0 then
-      call('DEL', unpack(KEYS, k, last))
     else
-      local v, life
-      if kind == 'l' and not abandoned() then
-        v = blank(ARGV[run + 3], bin(stamp) .. ARGV[6] .. bin(now + LEASE_MS), FOREVER, now + time)
-        life = format('%d', max(time, LEASE_KEY_MS))
-      else
-        v, life = blank(ZERO8, ZERO .. ZERO8 .. ZERO, 0, now + time), format('%d', max(time, 1))
-      end
-      for i = k, last do call('SET', KEYS[i], v, 'PX', life) end
+      delete(k, last, now + time, kind == 'l' and not abandoned() and ARGV[run + 3])
     end
     k = last + 1
   end
 end
 append(ARGV[3], ARGV[4], ARGV[5])
-local writer = match(ARGV[2], '^%d+')
-if writer then call('HSET', STATE, 'w:' .. writer, format('%d', seq)) end
+call('HSET', STATE, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq))
 
 if ARGV[4] == 'a' then
   checkRegister(sub(ARGV[3], 1, 12))
