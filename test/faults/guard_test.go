@@ -3,6 +3,9 @@ package faults_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -96,4 +99,28 @@ func TestAGuardedReadSitsThroughOneTimeout(t *testing.T) {
 			t.Fatalf("a read sat through %d timeouts", timeouts)
 		}
 	}
+}
+
+// On Cluster a row's bits and its entry can be on different masters, so a
+// failover can lose an insertion and no invalidation.
+func TestAFailoverOfTheGuardsMasterHidesNoInsertedRow(t *testing.T) {
+	t.Parallel()
+	c, db := redistest.StartCluster(t, 1), &database{}
+	first := c.Masters()[0]
+	ids, unguarded := span(1, 40), join(t, c.Client(t), db)
+	warm(c.Client(t), ids, unguarded)
+	must(t, unguarded.Close())
+	onFirst := strings.Join(first.Client(t).Keys(ctx, "*:rows:*").Val(), " ") + " "
+	ids = slices.DeleteFunc(ids, func(id int) bool { return strings.Contains(onFirst, fmt.Sprintf(":rows:%d ", id)) })
+	redistest.Eventually(t, "the guard to be built", func() bool { return newFilter(t, c.Client(t)).Rebuild(ctx, onlyRowZero) == nil })
+	writer, peer := guarded(t, c.Client(t), db, noSecondDelete), guarded(t, c.Client(t), db)
+
+	c.DetachReplicas(first)
+	for _, id := range ids {
+		writer.change(id, byDelete)
+	}
+	c.Failover(first)
+	writer.awaitConfirmed()
+	peer.awaitConfirmed()
+	within(t, recoveryTime, "the peer to find every row", func() bool { return !slices.ContainsFunc(ids, peer.hides) })
 }

@@ -115,7 +115,7 @@ func startNode(t *testing.T, rdb redis.UniversalClient, db *database, settings .
 	n.Node, err = tiered.NewNode(rdb, namespace, nodeOpts)
 	must(t, err)
 	t.Cleanup(func() {
-		if t.Failed() {
+		if t.Failed() && n.log.String() != "" {
 			t.Logf("a node ended with %+v and logged:\n%s", n.Stats().Health, n.log.String())
 		}
 		_ = n.Close() // a test may leave invalidations pending

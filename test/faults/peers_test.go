@@ -2,12 +2,14 @@ package faults_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -131,4 +133,23 @@ func TestAWriterThatCannotWaitSaysSo(t *testing.T) {
 		expectError(t, invalidate(writer, 1), tiered.ErrDeferred)
 		writer.expectCurrent("on the writer", 1)
 	})
+}
+
+func TestAPublisherWaitsForPeersThatAnOldSnapshotLacks(t *testing.T) {
+	t.Parallel()
+	w := newNetwork(t)
+	peer := w.behindProxy(t, waitForPeers)
+	publisher, err := invalidate.NewPublisher(w.server.Client(t), namespace, invalidate.Options{
+		RedisTimeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler),
+	})
+	must(t, err)
+	defer publisher.Close()
+	warm(w.direct, []int{1}, peer)
+	must(t, w.direct.Save(ctx).Err())
+	servingLocally(w.direct, peer)
+	w.Refuse(redistest.All)
+	w.server.Restart()
+	w.db.write(1)
+	redistest.Eventually(t, "the write", func() bool { return publisher.Delete(ctx, invalidate.Keys("rows", 1)) == nil })
+	peer.expectCurrent("on the cut-off node", 1)
 }

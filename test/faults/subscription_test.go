@@ -130,7 +130,7 @@ func TestAMissingPermissionIsLoggedOnceByName(t *testing.T) {
 			n.expectCurrent("after the write", id)
 			time.Sleep(100 * time.Millisecond)
 		}
-		named := regexp.MustCompile(`(?im)(refuses |error=.*')` + c.name + `\b.*$`)
+		named := regexp.MustCompile(`(?im)(refuses |denied |error=.*')` + c.name + `\b.*$`)
 		naming := func() int { return len(named.FindAllString(n.log.String(), -1)) }
 		within(t, 5*time.Second, "a line that names "+c.name, func() bool { return naming() > 0 })
 		equal(t, "lines that name "+c.name, naming(), 1)

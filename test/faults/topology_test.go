@@ -276,3 +276,46 @@ func TestRingIsRefusedWithTheReason(t *testing.T) {
 		}
 	}
 }
+
+// Here the servers themselves decide to fail over, and the old master's port still accepts connections.
+func TestNodesFollowAFailoverFromAFrozenMaster(t *testing.T) {
+	type topology struct {
+		client   func() redis.UniversalClient
+		master   *redistest.Server
+		replaced func() bool
+	}
+	each(t, map[string]func(*testing.T) topology{
+		"Sentinel": func(t *testing.T) topology {
+			s := redistest.StartSentinel(t)
+			master := s.Master()
+			return topology{func() redis.UniversalClient { return s.Client(t) }, master, func() bool { return s.Master() != master }}
+		},
+		"Cluster": func(t *testing.T) topology {
+			c := redistest.StartCluster(t, 1)
+			master := c.Owner(0)
+			return topology{func() redis.UniversalClient { return c.Client(t) }, master, func() bool { return c.Owner(0) != master }}
+		},
+	}, func(t *testing.T, start func(*testing.T) topology) {
+		top, db := start(t), &database{}
+		writer := join(t, top.client(), db, noSecondDelete)
+		nodes := []*node{writer, join(t, top.client(), db), join(t, top.client(), db), join(t, top.client(), db)}
+		ids := span(0, 12)
+		warm(top.client(), ids, nodes...)
+		top.master.Freeze()
+		for _, id := range ids {
+			db.write(id)
+		}
+		expectError(t, writer.rows.Delete(ctx, ids...), tiered.ErrDeferred)
+		redistest.Eventually(t, "the failover", top.replaced)
+		since := time.Now()
+		within(t, recoveryTime, "every node to reach the new master", func() bool {
+			return !slices.ContainsFunc(nodes, func(n *node) bool { return !n.confirmedSince(since) })
+		})
+		writer.awaitDelivered()
+		top.master.Thaw()
+		for _, n := range nodes {
+			n.awaitConfirmed()
+			n.expectCurrent("after the failover", ids...)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package faults_test
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -88,4 +89,49 @@ func mastersOf(t *testing.T, cluster *redistest.Cluster) (clients []*redis.Clien
 		clients = append(clients, master.Client(t))
 	}
 	return clients
+}
+
+func TestAWriteCostsAFixedNumberOfMessages(t *testing.T) {
+	type write struct {
+		invalidate invalidation
+		messages   int
+	}
+	each(t, map[string]write{
+		"Delete": {byDelete, 2}, "Set": {invalidations["Set"], 2}, "tag": {invalidations["tag"], 2}, "Update": {invalidations["Update"], 3},
+	}, func(t *testing.T, c write) {
+		w := newNetwork(t)
+		n := w.beside(t, patient)
+		feed := w.direct.Subscribe(ctx, "tc:"+namespace+":feed")
+		defer feed.Close()
+		_, err := feed.Receive(ctx)
+		must(t, err)
+		must(t, c.invalidate(n, 1234567))
+		for range c.messages {
+			message, err := feed.ReceiveTimeout(ctx, 30*time.Second)
+			must(t, err)
+			t.Logf("a message of %d bytes", len(message.(*redis.Message).Payload))
+		}
+		time.Sleep(settlingTime)
+		equal(t, "messages, with the one that began the epoch", commandCalls(t, w.direct)["publish"], c.messages+1)
+	})
+}
+
+// One master would otherwise send every message to every node.
+func TestSubscribersSpreadOverTheMasters(t *testing.T) {
+	t.Parallel()
+	const nodes, feed = 60, "tc:" + namespace + ":feed"
+	c := redistest.StartCluster(t, 0)
+	client, masters := c.Client(t), mastersOf(t, c)
+	subscribers := make([]int64, len(masters))
+	for range nodes {
+		n := join(t, client, &database{}, patient)
+		for i, master := range masters {
+			subscribers[i] += master.PubSubNumSub(ctx, feed).Val()[feed]
+		}
+		must(t, n.Close())
+		if !slices.Contains(subscribers, 0) {
+			return
+		}
+	}
+	t.Fatalf("%d nodes left a master without a subscriber: %v", nodes, subscribers)
 }
