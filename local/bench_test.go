@@ -9,9 +9,8 @@ import (
 )
 
 type row struct {
-	id    int64
-	name  string
-	extra [3]int64
+	id   int64
+	name string
 }
 
 type structKey struct {

@@ -54,7 +54,7 @@ func TestReadsSeeExactlyTheLastWrite(t *testing.T) {
 				case op < 6000:
 					bytes := random.Int64N(4) << 10
 					if op < 1010 {
-						bytes = opts.MaxBytes / 2
+						bytes = opts.MaxBytes / 3
 					}
 					c.Put(key, step, bytes, 0)
 					model[key] = step

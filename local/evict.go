@@ -53,8 +53,8 @@ func (p *policy[K, V]) mainCapacity() int64 {
 // sendBatch takes the window's oldest entries. One that was hit goes round
 // again, one whose key was reused is offered to the judge, and the rest go.
 func (p *policy[K, V]) sendBatch(stored *Entry[K, V]) {
-	// A hand goes round the main region at the same pace, collecting its hits.
-	for range min(p.batchLen(), p.main.len) {
+	// A hand goes round the main region at half the pace, collecting its hits.
+	for range min((p.batchLen()+1)/2, p.main.len) {
 		p.reportHit(p.main.oldest)
 		p.main.requeue(p.main.oldest)
 	}

@@ -18,7 +18,7 @@ const (
 
 	// Ristretto's heap: its queue and shards, a counter with its share of the
 	// doorkeeper, and the mean for an item in its two maps.
-	judgeFixedBytes = 300 << 10
+	judgeFixedBytes = 336 << 10
 	counterBytes    = 3
 	judgeItemBytes  = 144
 	maxSketchBytes  = 2 * countersPerEntry * counterBytes // an entry

@@ -57,7 +57,7 @@ func (p *policy[K, V]) capped(bytes int64) int64 {
 	if p.limits.MaxBytes == 0 {
 		return bytes
 	}
-	return min(bytes, p.limits.MaxBytes/3)
+	return min(bytes, p.limits.MaxBytes/2)
 }
 
 func (p *policy[K, V]) overLimit() bool {
