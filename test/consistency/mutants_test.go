@@ -26,7 +26,7 @@ type mutant struct {
 var mutants = []mutant{
 	{
 		"lease-check", "remote/scripts/finish.lua",
-		"sub(v, 1, LEASE_UNTIL - 1) == sub(item, 1, LEASE_UNTIL - 1)", "true",
+		" and holds(v, item, action)", "",
 		"single-outages", "P[12347]",
 	},
 	{

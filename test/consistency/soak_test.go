@@ -20,7 +20,7 @@ const (
 	soakFaults     = 500
 	soakStages     = 5
 
-	// A leak of a byte for every four operations, or of a goroutine for every ten faults, passes these.
+	// A leak of a byte for every four operations, or of a goroutine for every ten faults, exceeds these.
 	heapTolerance      = 2 << 20
 	goroutineTolerance = 40
 	heapSampleBytes    = 16 << 10
@@ -87,6 +87,28 @@ func TestSoakBreaksNoPromiseAndLeaksNothing(t *testing.T) {
 	}
 	for _, r := range runs {
 		r.conclude()
+	}
+}
+
+func TestFootprintShowsALeak(t *testing.T) {
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = heapSampleBytes
+	before := measure()
+
+	leaked := make([][]byte, 4*heapTolerance/64)
+	for i := range leaked {
+		leaked[i] = make([]byte, 64)
+	}
+	if heap := measure().heap; !(footprint{heap, before.goroutines}).exceeds(before) {
+		t.Errorf("the heap went from %d to only %d bytes", before.heap, heap)
+	}
+	runtime.KeepAlive(leaked)
+
+	for range 10 * goroutineTolerance {
+		go func() { <-t.Context().Done() }()
+	}
+	if goroutines := measure().goroutines; !(footprint{before.heap, goroutines}).exceeds(before) {
+		t.Errorf("the goroutines went from %d to only %d", before.goroutines, goroutines)
 	}
 }
 
