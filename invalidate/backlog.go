@@ -44,13 +44,6 @@ type debt struct {
 	second  bool
 }
 
-type guardDebt struct {
-	texts   map[string]uint64 // by version
-	bytes   int
-	discard uint64 // a version, if set
-	version uint64
-}
-
 // wider returns the subject that stands for s when there are too many like it.
 func wider(s remote.Subject) remote.Subject {
 	switch s.Reach {
@@ -157,32 +150,6 @@ func (l *backlog) widen() {
 	}
 }
 
-// oweGuard keeps additions until the guard takes them. With or without any, the
-// guard is also checked for a rollback.
-func (l *backlog) oweGuard(guard Guard, texts []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	d := l.guards[guard]
-	if d == nil {
-		d = &guardDebt{texts: map[string]uint64{}}
-		l.guards[guard] = d
-		l.size.Add(1)
-	}
-	l.version++
-	d.version = l.version
-	for _, text := range texts {
-		if d.discard != 0 || d.bytes > backlogBytes {
-			d.texts, d.bytes, d.discard = map[string]uint64{}, 0, l.version
-			break
-		}
-		if d.texts[text] == 0 {
-			d.bytes += len(text) + debtOverhead
-		}
-		d.texts[text] = l.version
-	}
-	l.wake.send()
-}
-
 func (l *backlog) pending() (n int) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -207,17 +174,6 @@ func (s *Scope) Owes(key remote.Key) bool {
 	_, byKey := l.debts[key.Subject()]
 	_, byCache := l.debts[wider(key.Subject())]
 	return byKey || byCache || s.opts.Tagged && l.tagDebts[key.Partition()] > 0
-}
-
-// OwesGuard reports whether the cache's guard lacks keys that this node has written.
-func (s *Scope) OwesGuard() bool {
-	l := &s.bus.backlog
-	if l.size.Load() == 0 {
-		return false
-	}
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.guards[s.opts.Guard] != nil
 }
 
 // Settles stands in for the settle time of a lease, for a load that began at

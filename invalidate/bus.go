@@ -74,6 +74,8 @@ type Bus struct {
 	backlog backlog
 	delayed delayed
 	waiters lease.Waiters
+
+	guardWatch guardWatch
 }
 
 // NewBus joins a namespace. It gives Redis one RedisTimeout to answer, and
@@ -101,7 +103,7 @@ func NewBus(rdb redis.UniversalClient, namespace string, opts BusOptions) (*Bus,
 	if err := errors.Join(err, problems.Err()); err != nil {
 		return nil, err
 	}
-	b.store = store
+	b.store, b.guardWatch.left = store, map[Guard]int{}
 	b.scopes.Store(&map[string]*Scope{})
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	for _, p := range store.Partitions() {

@@ -1,8 +1,6 @@
 package invalidate
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/mono"
@@ -68,47 +66,5 @@ func (b *Bus) retryInvalidations() {
 		if d, ok := l.debts[inv.Subject]; ok && inv.Err == nil && d.version <= sentAt {
 			l.remove(inv.Subject)
 		}
-	}
-}
-
-func (b *Bus) retryGuards() {
-	l := &b.backlog
-	l.mu.RLock()
-	guards := maps.Clone(l.guards)
-	l.mu.RUnlock()
-	for guard, d := range guards {
-		l.mu.RLock()
-		texts, discard, sentAt := slices.Collect(maps.Keys(d.texts)), d.discard != 0, l.version
-		l.mu.RUnlock()
-		check := guard.Verify
-		if discard {
-			check = guard.Discard
-		}
-		if b.askGuard(check) != nil || b.addToGuard(guard, texts) != nil {
-			continue
-		}
-		if discard {
-			b.opts.Logger.Warn("tiercache: too many additions to a guard failed, so it lets every key through until it is rebuilt")
-		}
-		l.guardTook(guard, d, sentAt)
-	}
-}
-
-// guardTook forgets what was owed to a guard up to a version.
-func (l *backlog) guardTook(guard Guard, d *guardDebt, version uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for text, v := range d.texts {
-		if v <= version {
-			delete(d.texts, text)
-			d.bytes -= len(text) + debtOverhead
-		}
-	}
-	if d.discard <= version {
-		d.discard = 0
-	}
-	if d.version <= version && l.guards[guard] == d {
-		delete(l.guards, guard)
-		l.size.Add(-1)
 	}
 }

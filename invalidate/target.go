@@ -1,7 +1,6 @@
 package invalidate
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,14 +20,6 @@ type Target struct {
 	scope *Scope // set if a cache made the target
 	guard Guard
 	err   error
-}
-
-// Guard is a filter that has to learn of every key that is written.
-// A *bloom.Filter is one.
-type Guard interface {
-	AddText(ctx context.Context, texts ...string) error
-	Discard(ctx context.Context) error
-	Verify(ctx context.Context) error
 }
 
 // Keys names keys of a cache. K is the cache's key type, or any type with the

@@ -16,7 +16,6 @@ const (
 	// A running Update repeats its delete this often per delay, which moves the settle time on.
 	repeatsPerDelay = 4
 	shortestRepeat  = 5 * time.Millisecond
-	guardBatch      = 1024
 )
 
 // Delete invalidates the targets now and again after their delay. An ended ctx
@@ -152,25 +151,6 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 		b.apply(remote.Item{Reach: inv.Reach, Name: inv.Name, Second: inv.Second})
 	}
 	return failure
-}
-
-func (b *Bus) addToGuard(guard Guard, texts []string) error {
-	if !b.localOnly && b.openBreakers() == len(b.views) {
-		return remote.ErrUnavailable
-	}
-	for batch := range slices.Chunk(texts, guardBatch) {
-		if err := b.askGuard(func(ctx context.Context) error { return guard.AddText(ctx, batch...) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *Bus) askGuard(call func(context.Context) error) error {
-	_, err := redisx.Within(context.Background(), b.opts.RedisTimeout, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, call(ctx)
-	})
-	return err
 }
 
 // conclude schedules the second delete of a write, and waits for its peers.

@@ -25,7 +25,7 @@ func (s *Store) Subscribe(receive func(Message), state func(error)) *redisx.Subs
 				receive(m)
 			}
 		},
-	}, s.FeedChannel(), s.ackChannel(s.id))
+	}, s.ackChannel(s.id), s.FeedChannel()) // on Cluster the first picks the server, so nodes spread out
 }
 
 // Acknowledge tells the writers of these records that this node has applied them.

@@ -119,17 +119,23 @@ call('HSET', STATE, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2],
 if ARGV[4] == 'a' then
   checkRegister(sub(ARGV[3], 1, 12))
   local state = call('HMGET', STATE, 'strict', 'blind', 'peers')
+  local lapsed = {}
   reply[4] = state[1] and tonumber(state[2]) or now
-  if reply[4] > now then
-    reply[4] = now
-    call('HSET', STATE, 'blind', format('%d', now))
-  end
   for peer in string.gmatch(state[3] or '', '%S+') do
     local ends = registrationEnd(peer)
     if ends >= now then
       reply[#reply + 1] = peer
       reply[#reply + 1] = ends
+    elseif ends > 0 then
+      lapsed[#lapsed + 1] = 'p:' .. peer
     end
+  end
+  -- A register in which everyone has lapsed may be an old snapshot's, and a time
+  -- in the future is another clock's.
+  if (#reply == 4 and #lapsed > 0) or reply[4] > now then
+    reply[4] = now
+    call('HSET', STATE, 'blind', format('%d', now))
+    call('HDEL', STATE, '-', unpack(lapsed))
   end
 end
 return answer()
