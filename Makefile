@@ -7,7 +7,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...' | sed 's|^$(CURDIR)|.|')
 # A test that lacks its server fails instead of skipping.
 WITH_SERVERS = TIERCACHE_REQUIRE_SERVERS=1 PATH="$$(scripts/postgres-bin.sh):$$PATH"
 
-.PHONY: test test-servers soak mutants test-tools lint cross
+.PHONY: bench test test-servers soak mutants test-tools lint cross
 
 # Every module's tests, under the race detector, on real servers.
 test: test-tools
@@ -37,3 +37,9 @@ cross:
 	for target in linux/amd64 linux/386 darwin/arm64 windows/amd64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit 1; \
 	done
+
+# Runs the benchmarks beside the peers, prints Markdown tables and draws docs/charts.
+# ONLY picks parts, such as ONLY=core or ONLY=local,wide. TRACES is the directory of
+# the hit-ratio traces. ROUNDS and BENCHTIME replace each part's own.
+bench:
+	@go run ./bench/report -only '$(ONLY)' -traces '$(TRACES)' -rounds '$(or $(ROUNDS),0)' -benchtime '$(BENCHTIME)'

@@ -30,7 +30,7 @@ const (
 func BenchmarkService(b *testing.B) {
 	// The warm-up is what it takes for a node to meet a tenth of the rows.
 	million := service{rows: 1e6, inRedis: 1e6, localRows: 1e5, warmUp: 1.2e6}
-	compare(b, "rows=1M", []library{ours, redisCache, rueidisBatched}, million.run)
+	compare(b, "rows=1M", []library{ours, redisCache, rueidisDefault, rueidisBatched}, million.run)
 }
 
 // serviceCaller is one caller's tally.

@@ -1,0 +1,151 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const callRows, callPage = 20_000, 100
+
+type productOptions = tiered.Options[int64, product]
+
+// subject is a cache on which one public call is timed. Rows below callRows are in Redis.
+type subject struct {
+	*tiered.Cache[int64, product]
+	node *tiered.Node
+	db   *database[int64, product]
+}
+
+// publicCall is a call, and the proof that it did what its name says.
+type publicCall struct {
+	name string
+	opts productOptions
+	// do is given a number that no other call gets.
+	do func(s subject, id int64) error
+	// counter must grow by each for every call.
+	counter func(tiered.Stats) uint64
+	each    int64
+	// effect is for writes: it is what the call does to its row.
+	effect  effect
+	guarded bool
+}
+
+type effect int
+
+const (
+	reads effect = iota
+	invalidates
+	stores
+)
+
+func localHits(s tiered.Stats) uint64 { return s.LocalHits }
+func redisHits(s tiered.Stats) uint64 { return s.RedisHits }
+func misses(s tiered.Stats) uint64    { return s.Misses }
+
+var (
+	tiny   = productOptions{LocalMaxBytes: tinyTier}
+	tagged = productOptions{Tags: func(id int64, _ product) []string { return []string{tagOf(id)} }}
+)
+
+func tagOf(id int64) string { return "row:" + strconv.FormatInt(id, 10) }
+
+func commitNothing(context.Context) error { return nil }
+
+var publicCalls = []publicCall{
+	{name: "GetIfPresent-local", counter: localHits, each: 1, do: func(s subject, id int64) error { return s.present(id%callRows, true) }},
+	{name: "GetIfPresent-redis", opts: tiny, counter: redisHits, each: 1, do: func(s subject, id int64) error { return s.present(id%callRows, true) }},
+	{name: "GetIfPresent-absent", counter: misses, each: 1, do: func(s subject, id int64) error { return s.present(callRows+id, false) }},
+	{name: "Get-cached-not-found", counter: localHits, each: 1, do: func(s subject, _ int64) error { return s.notFound(-1) }},
+	{
+		name: "Get-guard-rejection", guarded: true, each: 1,
+		counter: func(s tiered.Stats) uint64 { return s.GuardRejections },
+		do:      func(s subject, id int64) error { return s.notFound(callRows + id) },
+	},
+	{name: "GetMany-100-local", counter: localHits, each: callPage, do: func(s subject, id int64) error { return s.page(id * callPage % callRows) }},
+	{name: "GetMany-100-miss", opts: tiny, counter: misses, each: callPage, do: func(s subject, id int64) error { return s.page(callRows + id*callPage) }},
+	{name: "Set", effect: stores, do: func(s subject, id int64) error { return s.Set(ctx, id, newProduct(id, 1)) }},
+	{name: "SetMany-100", effect: stores, do: func(s subject, id int64) error {
+		values := make(map[int64]product, callPage)
+		for row := id * callPage; row < (id+1)*callPage; row++ {
+			values[row] = newProduct(row, 1)
+		}
+		return s.SetMany(ctx, values)
+	}},
+	{name: "Update", effect: invalidates, do: func(s subject, id int64) error { return s.Update(ctx, id, commitNothing) }},
+	{name: "Node.Update-3-keys-1-tag", opts: tagged, effect: invalidates, do: func(s subject, id int64) error {
+		return s.node.Update(ctx, commitNothing, s.Keys(3*id, 3*id+1, 3*id+2), tiered.Tags(tagOf(id)))
+	}},
+	{name: "Node.Delete-tag", opts: tagged, effect: invalidates, do: func(s subject, id int64) error { return s.node.Delete(ctx, tiered.Tags(tagOf(id))) }},
+	{name: "Clear", effect: invalidates, do: func(s subject, _ int64) error { return s.Clear(ctx) }},
+	{name: "Node.Stats", do: func(s subject, _ int64) error {
+		if s.node.Stats().Caches["products"].Loads == 0 {
+			return errors.New("the statistics show no load")
+		}
+		return nil
+	}},
+}
+
+// BenchmarkCalls times the public calls that no peer has. Writes include their second delete.
+func BenchmarkCalls(b *testing.B) {
+	for _, c := range publicCalls {
+		for _, callers := range []int{1, 64} {
+			b.Run(fmt.Sprintf("%s/callers=%d", c.name, callers), func(b *testing.B) { c.run(b, callers) })
+		}
+	}
+}
+
+func (c publicCall) run(b *testing.B, callers int) {
+	rdb := setup{addrs: startRedis(b)}.client(b)
+	s := subject{node: newNode(b, rdb, tiered.NodeOptions{}), db: newDatabase(products)}
+	if c.guarded {
+		c.opts.Guard = newGuard(b, rdb, products.keys(0, callRows))
+	}
+	var settle func()
+	if c.effect != reads {
+		c.opts.DoubleDeleteDelay = shortDelay
+		settle = func() { awaitSecondDeletes(b, s.node, rdb, shortDelay) }
+	}
+	s.Cache = newTiered(b, s.node, "products", c.opts)
+	spread(b, 2, callRows/callPage, func(job int) error { return s.page(int64(job * callPage)) })
+	must(b, s.notFound(-1))
+
+	before := s.Stats()
+	t := drive(b, callers, func(caller int) call {
+		return func(n int) error { return c.do(s, int64(n*callers+caller)) }
+	}, settle)
+
+	if c.counter != nil {
+		expectShare(b, "counted keys", int64(c.counter(s.Stats())-c.counter(before)), t.calls*c.each, 0.9, 1)
+	}
+	p, present, err := s.GetIfPresent(ctx, 0)
+	must(b, err)
+	if present == (c.effect == invalidates) || (p.Version == 1) != (c.effect == stores) {
+		b.Fatalf("afterwards row 0 has version %d, and present is %t", p.Version, present)
+	}
+}
+
+func (s subject) present(id int64, want bool) error {
+	_, found, err := s.GetIfPresent(ctx, id)
+	if err == nil && found != want {
+		return fmt.Errorf("row %d: present is %t", id, found)
+	}
+	return err
+}
+
+func (s subject) notFound(id int64) error {
+	_, err := s.Get(ctx, id, func(context.Context, int64) (product, error) { return product{}, tiered.ErrNotFound })
+	if !errors.Is(err, tiered.ErrNotFound) {
+		return fmt.Errorf("row %d gave %v, want not found", id, err)
+	}
+	return nil
+}
+
+func (s subject) page(first int64) error {
+	_, err := s.GetMany(ctx, products.keys(int(first), int(first)+callPage), s.db.loadMany)
+	return err
+}
