@@ -106,7 +106,15 @@ func (r *run) readAtRandom(n *node, rng *rand.Rand) {
 			r.get(context.Background(), load, pickKey(rng))
 		}
 	}
-	time.Sleep(r.timing.readPause)
+	rest(r.timing.readPause)
+}
+
+// rest sleeps, and for longer if it wakes late. Readers that took all of a short
+// CPU would starve the heartbeats, and the run would see nothing but outage.
+func rest(pause time.Duration) {
+	due := now() + pause
+	time.Sleep(pause)
+	time.Sleep(min(4*(now()-due), 200*time.Millisecond))
 }
 
 func (r *run) observeAtRandom(n *node, rng *rand.Rand) {
