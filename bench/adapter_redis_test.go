@@ -70,7 +70,7 @@ func rueidisOptions(lib library, s setup) rueidis.ClientOption {
 	return opts
 }
 
-// missCounter counts the cached reads that went to Redis.
+// missCounter counts the cached reads that went to Redis, or found a cached nil.
 type missCounter struct {
 	rueidis.Client
 	misses atomic.Int64
@@ -78,7 +78,7 @@ type missCounter struct {
 
 func (m *missCounter) DoCache(ctx context.Context, cmd rueidis.Cacheable, ttl time.Duration) rueidis.RedisResult {
 	result := m.Client.DoCache(ctx, cmd, ttl)
-	if !result.IsCacheHit() {
+	if !result.IsCacheHit() || result.Error() != nil {
 		m.misses.Add(1)
 	}
 	return result
