@@ -101,7 +101,7 @@ func TestAWriteCostsAFixedNumberOfMessages(t *testing.T) {
 	}, func(t *testing.T, c write) {
 		w := newNetwork(t)
 		n := w.beside(t, patient)
-		feed := w.direct.Subscribe(ctx, "tc:"+namespace+":feed")
+		feed := w.direct.Subscribe(ctx, feedChannel)
 		defer feed.Close()
 		_, err := feed.Receive(ctx)
 		must(t, err)
@@ -119,14 +119,14 @@ func TestAWriteCostsAFixedNumberOfMessages(t *testing.T) {
 // One master would otherwise send every message to every node.
 func TestSubscribersSpreadOverTheMasters(t *testing.T) {
 	t.Parallel()
-	const nodes, feed = 60, "tc:" + namespace + ":feed"
+	const nodes = 60
 	c := redistest.StartCluster(t, 0)
 	client, masters := c.Client(t), mastersOf(t, c)
 	subscribers := make([]int64, len(masters))
 	for range nodes {
 		n := join(t, client, &database{}, patient)
 		for i, master := range masters {
-			subscribers[i] += master.PubSubNumSub(ctx, feed).Val()[feed]
+			subscribers[i] += master.PubSubNumSub(ctx, feedChannel).Val()[feedChannel]
 		}
 		must(t, n.Close())
 		if !slices.Contains(subscribers, 0) {

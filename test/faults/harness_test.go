@@ -39,7 +39,10 @@ const (
 	saysDropped = "dropped local entries"
 )
 
-const namespace = "shop"
+const (
+	namespace   = "shop"
+	feedChannel = "tc:" + namespace + ":feed"
+)
 
 var ctx = context.Background()
 

@@ -178,6 +178,9 @@ func TestAReadOnlyServerIsAnOutage(t *testing.T) {
 		writer, reader := w.beside(t), w.beside(t)
 		warm(w.direct, []int{1}, writer, reader)
 		must(t, w.direct.Do(ctx, c.begin...).Err())
+		if w.direct.Eval(ctx, "return redis.call('DEL', KEYS[1])", []string{"probe"}).Err() == nil {
+			t.Skip("this server lets scripts write all the same, as Redis 6.2 does under min-replicas-to-write")
+		}
 
 		reader.expectCurrent("an uncached row", 2)
 		w.db.write(1)

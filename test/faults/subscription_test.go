@@ -54,14 +54,16 @@ func TestALostSubscriptionServesNothingOldAndKeepsTheLocalTier(t *testing.T) {
 
 func TestAnOverflowedSubscriptionServesNothingOld(t *testing.T) {
 	t.Parallel()
-	w := newNetwork(t, "--client-output-buffer-limit", "pubsub 32kb 0 0")
+	w := newNetwork(t)
+	must(t, w.direct.ConfigSet(ctx, "client-output-buffer-limit", "pubsub 32768 0 0").Err())
 	writer, reader := w.beside(t, noSecondDelete, patient), w.behindProxy(t)
 	warm(w.direct, []int{1, -1}, reader)
 
-	w.db.write(1)
-	// One message that is larger than the buffer and the limit together.
-	must(t, writer.Delete(ctx, writer.rows.Keys(1), manyTags(100)))
+	w.HoldRequests(redistest.Subscribers) // so that it stays away while the write is announced
+	const burst = "for i = 1, 5000 do redis.call('PUBLISH', ARGV[1], 'filler') end return 0"
+	must(t, w.direct.Eval(ctx, burst, nil, feedChannel).Err())
 	reader.awaitLog(saysBroke)
+	writer.change(1, byDelete)
 	time.Sleep(maxStaleness)
 	reader.expectCurrent("after MaxStaleness", 1)
 	must(t, w.direct.Del(ctx, entryKey(-1)).Err())
