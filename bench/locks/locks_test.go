@@ -73,15 +73,12 @@ var defaults = []library{ours, withRedsync("redsync"), withRedislock("redislock"
 
 // BenchmarkUncontended times an acquisition and its release.
 func BenchmarkUncontended(b *testing.B) {
-	const batch = 10
 	compare(b, defaults, func(holder, _ acquire) time.Duration {
 		began := time.Now()
-		for range batch {
-			release, err := holder(b.Context())
-			check(b, err)
-			check(b, release(b.Context()))
-		}
-		return time.Since(began) / batch
+		release, err := holder(b.Context())
+		check(b, err)
+		check(b, release(b.Context()))
+		return time.Since(began)
 	})
 }
 

@@ -46,16 +46,17 @@ func (l *Locker) acquire(ctx context.Context, c *claim, name string, how mode) (
 		return nil, ErrClosed
 	}
 	defer l.busy.Done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(l.open, func() { cancel(ErrClosed) })()
 
 	r := &request{keys: keysOf(l.prefix, name), locker: l, token: l.id + "." + strconv.FormatUint(l.tokens.Add(1), 10)}
-	take := r.try
-	if how == waitInLine {
-		take = r.wait
+	// Most locks are free, and one call takes them without preparing to wait.
+	a, err := r.ask(ctx, 0)
+	switch {
+	case a.fence != 0:
+	case how == waitInLine:
+		a, err = r.wait(ctx)
+	default:
+		a, err = r.retry(ctx, err)
 	}
-	a, err := take(ctx)
 	if err != nil {
 		r.withdraw()
 		return nil, err
@@ -90,15 +91,11 @@ func (r *request) ask(ctx context.Context, place time.Duration) (answer, error) 
 	return answer{fence: uint64(reply), expires: expires}, nil
 }
 
-func (r *request) try(ctx context.Context) (a answer, err error) {
-	calls := 0
-	_ = persist(ctx, mono.Never, func() error { // err has the outcome
+// retry goes on with a TryAcquire whose first call got no lock, and ended with err.
+func (r *request) retry(ctx context.Context, err error) (a answer, _ error) {
+	for calls := 1; err != nil && passing(err) && calls < tryCalls && sleep(ctx, backoff(calls)); calls++ {
 		a, err = r.ask(ctx, 0)
-		if calls++; calls == tryCalls {
-			return nil
-		}
-		return err
-	})
+	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return a, gaveUp(ctx, err)
@@ -108,8 +105,15 @@ func (r *request) try(ctx context.Context) (a answer, err error) {
 	return a, err
 }
 
+// wait stands in line until the lock is granted, ctx ends or the Locker closes.
 func (r *request) wait(ctx context.Context) (answer, error) {
+	if ctx.Err() != nil {
+		return answer{}, context.Cause(ctx)
+	}
 	l := r.locker
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(l.open, func() { cancel(ErrClosed) })()
 	endTurn, err := l.turns.take(ctx, r.name)
 	if err != nil {
 		return answer{}, err

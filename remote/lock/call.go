@@ -5,12 +5,12 @@ import (
 	"errors"
 	"net"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/mono"
-	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // sentOnce is a command that go-redis does not resend. A hidden resend would
@@ -21,9 +21,9 @@ func (sentOnce) NoRetry() bool { return true }
 
 // run runs a script at most once. Its keys come first in keysAndArgs.
 func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ...any) (int64, error) {
-	reply, err := redisx.Within(ctx, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
+	reply, err := l.within(ctx, func(ctx context.Context) (int64, error) {
 		send := func(command, script string) (int64, error) {
-			cmd := redis.NewIntCmd(ctx, append([]any{command, script, keyCount}, keysAndArgs...)...)
+			cmd := redis.NewIntCmd(ctx, slices.Concat([]any{command, script, keyCount}, keysAndArgs)...)
 			cmd.SetFirstKeyPos(3)
 			err := l.rdb.Process(ctx, sentOnce{cmd})
 			return cmd.Val(), err
@@ -55,10 +55,13 @@ func passing(err error) bool {
 
 // inDoubt reports whether a call that ended with err may have taken effect, or may yet.
 func inDoubt(err error) bool {
+	if err == nil {
+		return false
+	}
 	_, refused := errors.AsType[redis.Error](err)
 	op, ok := errors.AsType[*net.OpError](err)
 	neverSent := ok && op.Op == "dial"
-	return err != nil && !refused && !neverSent
+	return !refused && !neverSent
 }
 
 // backoff is the pause after that many failures in a row.
@@ -68,13 +71,18 @@ func backoff(failures int) time.Duration { return 5 * time.Millisecond << min(fa
 func persist(ctx context.Context, deadline mono.Time, call func() error) error {
 	for failures := 1; ; failures++ {
 		err := call()
-		if err == nil || !passing(err) || mono.Now() >= deadline {
+		if err == nil || !passing(err) || mono.Now() >= deadline || !sleep(ctx, backoff(failures)) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(backoff(failures)):
-		}
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
 }

@@ -88,12 +88,12 @@ type outcome struct {
 }
 
 func acquireAside(ctx context.Context, l *Locker) <-chan outcome {
-	result := make(chan outcome, 1)
+	answered := make(chan outcome, 1)
 	go func() {
 		held, err := l.Acquire(ctx, job.name)
-		result <- outcome{held, err}
+		answered <- outcome{held, err}
 	}()
-	return result
+	return answered
 }
 
 func awaitLine(t *testing.T, rdb redis.UniversalClient, length int64) {

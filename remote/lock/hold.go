@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +20,7 @@ type hold struct {
 	fence uint64
 
 	mu       sync.Mutex // claims are cancelled outside it, since their Err takes it
-	claims   map[*claim]struct{}
+	claims   []*claim
 	expires  mono.Time
 	renewErr error // why the latest renewal failed
 	ended    error // why renewal stopped
@@ -32,7 +31,7 @@ type hold struct {
 // startHold keeps the lock that r was granted, for its first claim.
 func startHold(r *request, c *claim, fence uint64, expires mono.Time) *hold {
 	l := r.locker
-	h := &hold{request: r, fence: fence, expires: expires, claims: map[*claim]struct{}{c: {}}}
+	h := &hold{request: r, fence: fence, expires: expires, claims: []*claim{c}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.expiry = time.AfterFunc(expires.Sub(mono.Now()), func() { _ = h.checkLease() })
@@ -52,7 +51,7 @@ func (h *hold) join(c *claim) bool {
 	if h.ended != nil || len(h.claims) == 0 || mono.Now() >= h.expires {
 		return false
 	}
-	h.claims[c] = struct{}{}
+	h.claims = append(h.claims, c)
 	return true
 }
 
@@ -60,7 +59,7 @@ func (h *hold) join(c *claim) bool {
 func (h *hold) leave(ctx context.Context, c *claim) error {
 	lost := h.checkLease()
 	h.mu.Lock()
-	delete(h.claims, c)
+	h.claims = slices.DeleteFunc(h.claims, func(other *claim) bool { return other == c })
 	last := len(h.claims) == 0
 	h.mu.Unlock()
 
@@ -105,7 +104,7 @@ func (h *hold) end(cause error) {
 	if h.watchdog != nil {
 		h.watchdog.Stop()
 	}
-	claims := slices.Collect(maps.Keys(h.claims))
+	claims := slices.Clone(h.claims)
 	h.mu.Unlock()
 
 	for _, c := range claims {

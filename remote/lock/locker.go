@@ -44,6 +44,7 @@ type Locker struct {
 	busy  sync.WaitGroup // acquisitions and their clean-up; added to under mu
 
 	mu           sync.Mutex // taken after a hold's mutex, never before
+	idle         []*caller
 	holds        map[*hold]struct{}
 	subscription *redisx.Subscription // nil until somebody has to wait
 }
@@ -129,6 +130,10 @@ func (l *Locker) Fence(ctx context.Context, name string) uint64 {
 func (l *Locker) Close() error {
 	l.mu.Lock()
 	l.close(ErrClosed)
+	for _, c := range l.idle {
+		close(c.calls)
+	}
+	l.idle = nil
 	l.mu.Unlock()
 	l.busy.Wait()
 

@@ -48,9 +48,9 @@ func (r *request) withdraw() {
 func (r *request) release(ctx context.Context) error {
 	l := r.locker
 	var lost error
-	mayHaveFreed := false
+	uncancelled, mayHaveFreed := context.WithoutCancel(ctx), false
 	call := func() error {
-		held, err := r.remove(context.WithoutCancel(ctx))
+		held, err := r.remove(uncancelled)
 		if err == nil && !held && !mayHaveFreed {
 			lost = errKeyGone
 		}
