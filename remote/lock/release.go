@@ -39,7 +39,7 @@ func (r *request) withdraw() {
 		return err
 	})
 	select {
-	case <-outcome:
+	case <-outcome: //nolint:errcheck // the caller has an error of its own, and the lease is the last resort
 	case <-time.After(withdrawWait):
 	}
 }
