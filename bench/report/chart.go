@@ -100,7 +100,7 @@ func drawBars(p *plot.Plot, axis string, all []bar) (vg.Length, error) {
 			drawn.Color = ourColor
 		}
 		p.Add(drawn)
-		names = append(names, b.label+" ")
+		names = append(names, "  "+b.label+" ")
 		ends.XYs, ends.Labels = append(ends.XYs, plotter.XY{X: b.value, Y: float64(i)}), append(ends.Labels, number(b.value))
 	}
 	labels, err := plotter.NewLabels(ends)
