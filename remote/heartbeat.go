@@ -80,9 +80,9 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 	}
 	requests := make([]*request, len(beats))
 	for i, b := range beats {
-		r := newRequest(heartbeatScript, b.Partition, 0, 5)
+		r := newRequest(heartbeatScript, b.Partition, 0, 6)
 		r.endKeys(s)
-		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "), layout)
+		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "), layout, b.Partition.logBytes())
 		r.done = func(rep reply, err error) {
 			if b.Err = err; err == nil {
 				b.Err = s.readBeat(b, rep)
@@ -104,6 +104,7 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 			s.deliver(requests[i], sent, received)
 		}
 		if ctx.Err() == nil {
+			b.paceCatchUp()
 			b.Partition.down.Store(b.Err != nil)
 			failed = failed || b.Err != nil
 		}
@@ -117,6 +118,40 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 	if c, ok := s.rdb.(cluster); ok && failed {
 		// A dead master sends no MOVED, and the client would look again only after a minute.
 		c.ReloadState(ctx)
+	}
+}
+
+// maxStalls is how often a partition's next records may time out before they are given up.
+const maxStalls = 4
+
+// catchUp paces the reading of a log. Only the partition's one running heartbeat uses it.
+type catchUp struct {
+	room   allowance
+	stalls int
+}
+
+// logBytes is how much of the log a heartbeat asks for. One that is to close
+// the breaker asks for none, so that its size cannot keep it open.
+func (p *Partition) logBytes() int {
+	if p.Down() {
+		return 0
+	}
+	return p.catchUp.room.bytes() / 2
+}
+
+// paceCatchUp runs before the beat's outcome moves the breaker.
+func (b *Beat) paceCatchUp() {
+	c, askedForRecords := &b.Partition.catchUp, !b.Partition.Down()
+	switch {
+	case askedForRecords && errors.Is(b.Err, redisx.ErrTimeout):
+		c.room.shrink()
+		c.stalls++
+	case b.Err != nil:
+	case askedForRecords || b.Head == b.Applied:
+		c.room.grow()
+		c.stalls = 0
+	case c.stalls >= maxStalls:
+		b.Lost, c.stalls = true, 0
 	}
 }
 

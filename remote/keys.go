@@ -23,6 +23,7 @@ type Partition struct {
 	down     atomic.Bool
 	witness  witness
 	orphans  orphans
+	catchUp  catchUp
 }
 
 func newPartitions(s *Store) []*Partition {

@@ -13,7 +13,7 @@ import (
 // A batch is capped so that no script holds Redis up for long.
 const (
 	batchTasks = 1024
-	batchBytes = 512 << 10
+	taskBytes  = 128 // what a task costs beside its key and value
 
 	// With two round trips in flight, Redis works on one while we work on the other.
 	laneWorkers = 2
@@ -56,6 +56,7 @@ type queued interface {
 type lane[T queued] struct {
 	store *Store
 	plan  func(batch []T) []*request
+	room  allowance
 
 	mu      sync.Mutex
 	ready   sync.Cond
@@ -123,14 +124,14 @@ func (l *lane[T]) take(batch []T) ([]T, bool) {
 		l.idle++
 		l.ready.Wait()
 	}
-	bytes, taken := 0, 0
+	room, taken := l.room.bytes(), 0
 	var rest []T
 	for ; taken < len(l.queue) && len(rest) == 0; taken++ {
-		for rest = l.queue[taken]; len(rest) > 0 && len(batch) < batchTasks && bytes < batchBytes; rest = rest[1:] {
+		for rest = l.queue[taken]; len(rest) > 0 && len(batch) < batchTasks && room > 0; rest = rest[1:] {
 			if t := rest[0]; t.partition().Down() {
 				t.finish(ErrUnavailable)
 			} else {
-				batch, bytes = append(batch, t), bytes+t.bytes()
+				batch, room = append(batch, t), room-t.bytes()-taskBytes
 			}
 		}
 	}
@@ -186,6 +187,7 @@ func (l *lane[T]) work() {
 			return
 		}
 		received := mono.Now()
+		l.room.grow()
 		for _, r := range requests {
 			l.store.deliver(r, sent, received)
 		}
@@ -195,6 +197,7 @@ func (l *lane[T]) work() {
 // abandon fails a late batch, and with it the queue, which would otherwise sit
 // through a second timeout.
 func (l *lane[T]) abandon(requests []*request) {
+	l.room.shrink()
 	l.mu.Lock()
 	queue := l.queue
 	l.queue = nil

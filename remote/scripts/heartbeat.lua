@@ -6,11 +6,12 @@
 -- ARGV[5]  how long its registration lasts in milliseconds; 0 ends it
 -- ARGV[6]  its caches that wait for peers, separated by spaces
 -- ARGV[7]  'cluster' if it spreads the namespace over several partitions
+-- ARGV[8]  the size in bytes past which no further record is returned
 --
 -- The reply goes on with all caches that wait for peers, then 1 if the log
--- reaches back to the position and 0 if not, then records up to a size limit.
+-- reaches back to the position and 0 if not, then the records.
 
-local REPLY_BYTES, MARK_MS = 262144, 60000
+local MARK_MS = 60000
 local applied, id, lifetime = ARGV[3], ARGV[4], tonumber(ARGV[5])
 
 -- A replica must not confirm anything, and it refuses this.
@@ -76,11 +77,11 @@ end
 if applied ~= head then
   local appliedEpoch, appliedSeq, appliedNonce = match(applied, '^(%d+) (%d+) (%S+)$')
   if appliedEpoch == epoch and logged(tonumber(appliedSeq), appliedNonce) then
-    local bytes = 0
+    local room = tonumber(ARGV[8])
     for at = appliedSeq + 1, seq do
+      if room <= 0 then break end
       local record = call('HGET', STATE, format('l:%d', at)) or ''
-      reply[#reply + 1], bytes = record, bytes + #record
-      if bytes > REPLY_BYTES then break end
+      reply[#reply + 1], room = record, room - #record
     end
   else
     reply[5] = 0
