@@ -155,11 +155,14 @@ func TestDeletesWorkOnAFullServer(t *testing.T) {
 		w.db.write(1)
 		must(t, invalidate(writer, 1))
 		reader.awaitConfirmed()
-		for _, n := range []*node{writer, reader, w.beside(t)} {
+		fresh := startNode(t, w.server.Client(t), w.db, patient) // a full Redis 8 takes no new subscriber
+		fresh.awaitConfirmed()
+		for _, n := range []*node{writer, reader, fresh} {
 			n.expectCurrent("on the full server", 1, 2)
 		}
 		equal(t, "lines about an outage", writer.log.count(saysDown), 0)
 		must(t, w.direct.ConfigSet(ctx, "maxmemory", "0").Err())
+		fresh.awaitHealthy()
 		warm(w.direct, []int{3}, reader)
 	})
 }
