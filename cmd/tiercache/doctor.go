@@ -120,6 +120,8 @@ func connectionFailed(err error) finding {
 	fix := "check the address, and that the URL starts with rediss:// exactly if the server uses TLS"
 	if redis.IsAuthError(err) {
 		fix = "check the user and the password in the URL; behind Sentinel the master's go in its username and password options"
+	} else if strings.Contains(err.Error(), "NOPERM") {
+		fix = "allow +select for a database other than 0, and on a Cluster " + clusterCommands
 	} else if strings.Contains(err.Error(), "certificate") {
 		fix = "give the server's authority with --tls-ca, and a client certificate with --tls-cert and --tls-key if it asks for one"
 	}

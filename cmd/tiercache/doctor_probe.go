@@ -17,8 +17,11 @@ import (
 var probeScript string
 
 // neededCommands is what a node runs, in scripts and out of them.
-const neededCommands = "+eval +evalsha +subscribe +publish +time +set +setrange +getrange +mget +exists +pexpire +del " +
+const neededCommands = "+eval +evalsha +ping +subscribe +publish +time +set +setrange +getrange +mget +exists +pexpire +del " +
 	"+hget +hmget +hset +hdel +hincrby +hstrlen"
+
+// clusterCommands is what a Cluster client runs besides.
+const clusterCommands = "+asking +cluster|shards +cluster|slots +command +readonly"
 
 // probe tries on a scratch key what the cache's scripts do, on the master that holds that key.
 type probe struct {
@@ -31,7 +34,7 @@ func (p probe) aclFix() string {
 	pattern := "tc:" + redisx.Escape(p.namespace) + ":*"
 	fix := fmt.Sprintf("ACL SETUSER <user> ~%s &%s %s", pattern, pattern, neededCommands)
 	if _, ok := p.rdb.(*redis.ClusterClient); ok {
-		fix += " +cluster|slots +command +asking"
+		fix += " " + clusterCommands
 	}
 	return fix
 }
@@ -41,7 +44,7 @@ func (p probe) commands(ctx context.Context) finding {
 	if err == nil {
 		noSuchScript := strings.Repeat("0", 40)
 		if err = p.rdb.EvalSha(ctx, noSuchScript, []string{p.key}).Err(); redis.HasErrorPrefix(err, "NOSCRIPT") {
-			err = nil
+			err = p.rdb.Ping(ctx).Err()
 		}
 	}
 	if err != nil {

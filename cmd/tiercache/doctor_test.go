@@ -91,6 +91,8 @@ func TestDoctorMissesNoForbiddenCommandAndLeavesNoKey(t *testing.T) {
 	if keys := server.Client(t).Keys(t.Context(), "*").Val(); len(keys) > 0 {
 		t.Errorf("doctor left %q", keys)
 	}
+	do(t, server, "ACL SETUSER app -select")
+	tool{t: t, url: c.url + "/1"}.run(exitFailure, words("doctor"), "fix: allow +select")
 	tool{t: t, url: "redis://app:wrong@" + server.Addr}.run(exitFailure, words("doctor"), "fix: check the user and the password")
 }
 

@@ -60,7 +60,8 @@ var (
 	err error
 
 	db, primary, replica Database
-	commit               func(context.Context) error
+	writeReport          func(ctx context.Context, fence uint64) error
+	commit, sendMail     func(context.Context) error
 	id, customer         int64
 
 	rdb       redis.UniversalClient
