@@ -40,6 +40,7 @@ type Cache[K comparable, V any] struct {
 
 	flights   flightTable[K, V]
 	slots     *semaphore.Weighted
+	questions questions[K]
 	counters  counters
 	sizeHint  atomic.Int64 // of the last encoded value
 	saidLarge sync.Once

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // sentOnce is a command that go-redis does not resend. A hidden resend would
@@ -21,7 +22,7 @@ func (sentOnce) NoRetry() bool { return true }
 
 // run runs a script at most once. Its keys come first in keysAndArgs.
 func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ...any) (int64, error) {
-	reply, err := l.within(ctx, func(ctx context.Context) (int64, error) {
+	reply, err := redisx.WithinOn(ctx, &l.callers, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
 		send := func(command, script string) (int64, error) {
 			cmd := redis.NewIntCmd(ctx, slices.Concat([]any{command, script, keyCount}, keysAndArgs)...)
 			cmd.SetFirstKeyPos(3)

@@ -38,13 +38,13 @@ type Locker struct {
 	fences  [shards]fenceMemory
 	turns   turns
 	waiters lease.Waiters
+	callers redisx.Callers
 
 	open  context.Context // ends with Close
 	close context.CancelCauseFunc
 	busy  sync.WaitGroup // acquisitions and their clean-up; added to under mu
 
 	mu           sync.Mutex // taken after a hold's mutex, never before
-	idle         []*caller
 	holds        map[*hold]struct{}
 	subscription *redisx.Subscription // nil until somebody has to wait
 }
@@ -130,11 +130,8 @@ func (l *Locker) Fence(ctx context.Context, name string) uint64 {
 func (l *Locker) Close() error {
 	l.mu.Lock()
 	l.close(ErrClosed)
-	for _, c := range l.idle {
-		close(c.calls)
-	}
-	l.idle = nil
 	l.mu.Unlock()
+	l.callers.Close()
 	l.busy.Wait()
 
 	l.mu.Lock()
