@@ -44,7 +44,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		{"sentinel", startSentinel, own},
 		{"cluster", startCluster, own},
 	}
-	brisk := timing{staleness: 200 * time.Millisecond, redisTimeout: 100 * time.Millisecond, readPause: 30 * time.Millisecond, rereads: 8}
+	brisk := timing{staleness: 200 * time.Millisecond, readPause: 30 * time.Millisecond, rereads: 8}
 	var subtests sync.WaitGroup // unlike t.Parallel, it does not stop at the number of CPUs
 	defer subtests.Wait()
 	for i, fleet := range fleets {

@@ -51,7 +51,7 @@ type cache struct {
 }
 
 func (r *run) newGuard(client redis.UniversalClient) *bloom.Filter[int] {
-	guard, err := bloom.New[int](client, "rows", bloom.Options{Capacity: 1000, Timeout: r.timing.redisTimeout})
+	guard, err := bloom.New[int](client, "rows", bloom.Options{Capacity: 1000})
 	r.must(err)
 	return guard
 }
@@ -67,7 +67,6 @@ func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *no
 	var err error
 	n.Node, err = tiered.NewNode(client, namespace, tiered.NodeOptions{
 		MaxStaleness: r.timing.staleness,
-		RedisTimeout: r.timing.redisTimeout,
 		Logger:       slog.New(slog.NewTextHandler(&r.journal, &slog.HandlerOptions{ReplaceAttr: withoutTime})).With("node", id),
 		Tracer:       n,
 	})

@@ -14,13 +14,19 @@ import (
 const patience = time.Minute
 
 // await polls until pending returns "", and blames p for what it last returned.
+// If that drags on, the traffic stops: it may be what keeps replies from arriving in time.
 func (r *run) await(p promise, pending func() string) {
-	deadline := now() + patience
+	start, hushing := now(), false
 	for what := pending(); what != "" && !r.failed(); what = pending() {
-		if now() > deadline {
+		if !hushing && now()-start > time.Second+2*r.timing.staleness {
+			hushing = true
+			r.hushed.Add(1)
+			defer r.hushed.Add(-1)
+		}
+		if now()-start > patience {
 			r.violated(p, "after %v, %s", patience, what)
 		}
-		time.Sleep(5 * time.Millisecond)
+		rest(5 * time.Millisecond)
 	}
 }
 

@@ -119,7 +119,7 @@ func rest(pause time.Duration) {
 
 func (r *run) observeAtRandom(n *node, rng *rand.Rand) {
 	r.getIfPresent(pick(rng, n.caches), pickKey(rng))
-	time.Sleep(time.Millisecond)
+	rest(r.timing.readPause / 8)
 }
 
 // get returns nil if the read failed.

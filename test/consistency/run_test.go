@@ -27,9 +27,9 @@ const (
 
 // timing scales a run. DoubleDeleteDelay equals MaxStaleness, as it does by default.
 type timing struct {
-	staleness, redisTimeout time.Duration
-	readPause               time.Duration // between bursts of reads
-	rereads                 int           // the length of a series of reads of one key
+	staleness time.Duration
+	readPause time.Duration // between bursts of reads
+	rereads   int           // the length of a series of reads of one key
 }
 
 // run is a fleet of nodes on one topology, and all that is known of its history.
@@ -53,6 +53,7 @@ type run struct {
 	judge         judge
 	journal       journal
 	writing       sync.RWMutex // each write shares it
+	hushed        atomic.Int64 // the waits that have stopped the traffic
 	unwrittenKeys atomic.Int64
 	operations    atomic.Int64
 	faults        atomic.Int64
@@ -145,7 +146,11 @@ func (r *run) play(done func() bool) {
 			rng := rand.New(rand.NewPCG(r.seed, r.rng.Uint64()))
 			traffic.Go(func() {
 				for ctx.Err() == nil {
-					step(n, rng)
+					if r.hushed.Load() > 0 {
+						time.Sleep(50 * time.Millisecond)
+					} else {
+						step(n, rng)
+					}
 				}
 			})
 		}

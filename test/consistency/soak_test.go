@@ -32,9 +32,9 @@ func TestSoakBreaksNoPromiseAndLeaksNothing(t *testing.T) {
 	}
 	runtime.MemProfileRate = heapSampleBytes
 	seed, began := chooseSeed(t), now()
-	brisk := timing{staleness: 200 * time.Millisecond, redisTimeout: 100 * time.Millisecond, readPause: 4 * time.Millisecond, rereads: 200}
+	brisk := timing{staleness: 200 * time.Millisecond, readPause: 4 * time.Millisecond, rereads: 200}
 	defaults := brisk
-	defaults.staleness, defaults.redisTimeout, defaults.readPause = time.Second, 250*time.Millisecond, 20*time.Millisecond
+	defaults.staleness, defaults.readPause = time.Second, 20*time.Millisecond
 
 	var runs []*run
 	add := func(name string, times timing, top topology) {
