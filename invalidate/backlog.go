@@ -32,8 +32,7 @@ type backlog struct {
 	guards   map[Guard]*guardDebt
 	// notesOnly is set without Redis, where nothing is owed.
 	notesOnly bool
-	// tagsSettle is when the last write of any tag settles.
-	tagsSettle mono.Time
+	settling  tagSettles
 }
 
 type debt struct {
@@ -73,6 +72,7 @@ func (l *backlog) owe(inv *remote.Invalidation) {
 	if _, covered := l.debts[wider(subject)]; covered {
 		subject = wider(subject)
 	}
+	l.settling.note(inv)
 	l.put(subject, debtOf(inv))
 	if l.bytes > backlogBytes {
 		l.widen()
@@ -80,34 +80,11 @@ func (l *backlog) owe(inv *remote.Invalidation) {
 	l.wake.send()
 }
 
-// noteSettling remembers a write until forgetSettled.
-func (l *backlog) noteSettling(inv *remote.Invalidation) {
-	if inv.Delay > 0 {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.put(inv.Subject, debtOf(inv))
-	}
-}
-
-func (l *backlog) forgetSettled(due []*remote.Invalidation) {
-	now := mono.Now()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, inv := range due {
-		if d, ok := l.debts[inv.Subject]; ok && d.settles <= now {
-			l.remove(inv.Subject)
-		}
-	}
-}
-
 func (l *backlog) put(s remote.Subject, d debt) {
 	if old, ok := l.debts[s]; ok {
 		d.settles, d.second = max(d.settles, old.settles), d.second && old.second
 	} else {
 		l.count(s, 1)
-	}
-	if reachesTags(s) {
-		l.tagsSettle = max(l.tagsSettle, d.settles)
 	}
 	l.version++
 	d.version = l.version
@@ -174,38 +151,4 @@ func (s *Scope) Owes(key remote.Key) bool {
 	_, byKey := l.debts[key.Subject()]
 	_, byCache := l.debts[wider(key.Subject())]
 	return byKey || byCache || s.opts.Tagged && l.tagDebts[key.Partition()] > 0
-}
-
-// Settles stands in for the settle time of a lease, for a load that began at
-// began without one. It returns when the first of this node's writes to the entry settles, or zero.
-func (s *Scope) Settles(key remote.Key, tags []string, began mono.Time) (first mono.Time) {
-	l := &s.bus.backlog
-	if l.size.Load() == 0 && len(tags) == 0 {
-		return 0
-	}
-	subjects := []remote.Subject{key.Subject(), wider(key.Subject())}
-	for _, tag := range tags {
-		subject := remote.Subject{Reach: remote.OneTag, Partition: key.Partition(), Name: tag}
-		subjects = append(subjects, subject, wider(subject))
-	}
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	for _, subject := range subjects {
-		if settles := l.debts[subject].settles; settles > began && (first == 0 || settles < first) {
-			first = settles
-		}
-	}
-	return first
-}
-
-// TagsSettle returns when the last tag write of this node that Redis does not
-// know of settles, if the cache has tags.
-func (s *Scope) TagsSettle() mono.Time {
-	if !s.opts.Tagged {
-		return 0
-	}
-	l := &s.bus.backlog
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.tagsSettle
 }

@@ -22,11 +22,11 @@ type Lease struct {
 // Held reports whether l is a lease rather than the zero value.
 func (l *Lease) Held() bool { return l.token != "" }
 
-// Settles returns when the last write of the entry settles, or zero if it had
+// Settles returns when the last write of the entry settles, or Never if it had
 // settled when the lease was taken. What is loaded under the lease ends then.
 func (l *Lease) Settles() mono.Time {
 	if l.settle <= l.since {
-		return 0
+		return mono.Never
 	}
 	return l.clock.toLocal(l.settle)
 }
@@ -47,11 +47,8 @@ type Lifetime struct {
 	Keep    mono.Time // until when it may stand in for a failing loader
 }
 
-// Until returns the lifetime cut off at end, or unchanged if end is zero.
+// Until returns the lifetime cut off at end.
 func (l Lifetime) Until(end mono.Time) Lifetime {
-	if end == 0 {
-		return l
-	}
 	return Lifetime{l.Refresh, min(l.Fresh, end), min(l.Keep, end)}
 }
 

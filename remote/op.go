@@ -58,7 +58,7 @@ type Op struct {
 	Holder int64
 	// Failures counts the failed loads since the old value was stored.
 	Failures int
-	// Settles is when an accepted fill ends early because of a tag or a Clear, or zero.
+	// Settles is when a fill's value ends early because of a tag or a Clear, or zero.
 	Settles mono.Time
 
 	task
@@ -215,13 +215,13 @@ func (op *Op) readAnswer(item any, rep *reply, token string) {
 
 func (op *Op) leaseAnswer(item any, rep *reply) {
 	settle, answered := item.(int64)
-	switch {
-	case answered && settle < 0:
-		op.Status = Refused
-	case answered:
-		op.Status = Accepted
-		if settle > 0 {
-			op.Settles = rep.clock.toLocal(settle)
-		}
+	if !answered {
+		return
+	}
+	if op.Status = Accepted; settle < 0 {
+		op.Status, settle = Refused, -settle
+	}
+	if settle > 1 {
+		op.Settles = rep.clock.toLocal(settle)
 	}
 }

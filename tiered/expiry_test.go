@@ -90,7 +90,8 @@ func TestNotFoundTTLOffCachesNoMissingRow(t *testing.T) {
 	})
 }
 
-const settling = 500 * time.Millisecond
+// settling is long enough for a few calls on a loaded machine.
+const settling = 2 * time.Second
 
 // The schedule:
 //
@@ -112,8 +113,7 @@ func TestWhatALaggingReplicaGaveIsGoneWhenTheWriteSettles(t *testing.T) {
 				settled := time.After(settling)
 				version(t, c, &replica, 1)
 				if time.Since(began) >= settling {
-					t.Log("the machine was too slow to load within the delay")
-					return
+					t.Fatal("the load did not begin within the delay")
 				}
 				<-settled
 				equal(t, "version", version(t, c, &primary, 1), 2)
@@ -225,5 +225,55 @@ func TestWriteWithAShorterDelayKeepsAnEarlierWritesSettleTime(t *testing.T) {
 	for _, delay := range []time.Duration{time.Second, tiered.Off} {
 		must(t, newRows(t, rdb, rowOptions{DoubleDeleteDelay: delay}).Delete(ctx, 1))
 		between(t, "the settle time", redisTTL(t, rdb, 1), 59*time.Minute, time.Hour)
+	}
+}
+
+// The schedule:
+//
+//	writer:      commits version 2, invalidates, and is gone
+//	slow load:   queries version 1 from a replica that lags
+//	             (the write settles)
+//	late reader: finds that load still running
+func TestSlowLoadFromALaggingReplicaReachesNobodyAfterTheSettleTime(t *testing.T) {
+	t.Parallel()
+	for name, invalidate := range invalidations {
+		if name == "Set" {
+			continue
+		}
+		for _, shared := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", with Redis: ", shared), func(t *testing.T) {
+				t.Parallel()
+				var rdb redis.UniversalClient
+				if shared {
+					rdb = redistest.Start(t).Client(t)
+				}
+				var primary, replica database
+				opts := rowOptions{Tags: byParity, DoubleDeleteDelay: settling}
+				node := newNode(t, rdb, calm())
+				writer := newCache(t, node, "rows", opts)
+				reader := writer
+				if shared {
+					reader = newRows(t, rdb, opts)
+				}
+				primary.write(1)
+				g := newGate(t)
+				began := time.Now()
+				must(t, invalidate(node, writer))
+				startGet(reader, 1, gated(g, replica.load))
+				g.await(t)
+				if time.Since(began) >= settling {
+					t.Fatal("the load did not begin within the delay")
+				}
+				if shared {
+					must(t, node.Close())
+				}
+				time.Sleep(settling + 50*time.Millisecond)
+
+				late := joinGet(t, reader, 1, primary.load)
+				g.open()
+				equal(t, "the late read", versionFrom(t, late), 2)
+				equal(t, "what stays cached", cached(t, reader, 1), 2)
+			})
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -49,10 +50,13 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 		if refused {
 			j.counters.refusedFills.Add(1)
 		}
-		r.life = r.life.Until(f.op.Lease.Settles()).Until(f.op.Settles)
 		stored := f.op.Status == remote.Accepted
-		if !stored && !r.fromSet {
-			r.life = r.life.Until(j.scope.Settles(f.op.Key, r.tags, began))
+		if !r.fromSet {
+			f.settles = min(f.settles, cmp.Or(f.op.Settles, mono.Never))
+			if !stored {
+				f.settles = min(f.settles, j.scope.TagsSettle(r.tags, began))
+			}
+			r.life = r.life.Until(f.settles)
 		}
 		if r.entry == nil {
 			r.life = remote.Lifetime{} // storing it removes what it was to replace

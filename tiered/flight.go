@@ -22,8 +22,9 @@ type flight[K comparable, V any] struct {
 
 	// Owned by whoever runs the fetch, and read-only once the flight has ended.
 	op         remote.Op
-	unreadable bool     // Redis has bytes that could not be decoded
-	refreshing *item[V] // what a refresh is to replace
+	unreadable bool      // Redis has bytes that could not be decoded
+	refreshing *item[V]  // what a refresh is to replace
+	settles    mono.Time // when a recent write ends what was loaded; zero if nothing was
 	item       item[V]
 	err        error
 	fromRedis  bool
@@ -113,7 +114,7 @@ func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (lea
 	other := s.current[place.Text()]
 	// A queued load without a lease has read nothing yet, so it cannot be old.
 	if other != nil && other.joinable && loads && (other.queue != nil && other.queue.unleased || c.scope.Current(other.stamp, now)) {
-		w.flight, w.doubt = other, c.scope.TagsMovedSince(other.stamp)
+		w.flight, w.joined, w.doubt = other, now, c.scope.TagsMovedSince(other.stamp)
 		return false
 	}
 	// A flight may have ended since the caller missed.

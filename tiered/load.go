@@ -174,8 +174,12 @@ func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V]) (began mono.T
 			f.stamp = j.scope.Stamp(f.op.Key) // the value will be as young as its load
 		}
 		f.shard.mu.Unlock()
-		l.recentlyWritten = l.recentlyWritten || f.op.Lease.Settles() != 0 ||
-			!leased && (j.scope.Settles(f.op.Key, nil, began) != 0 || j.scope.TagsSettle() > began)
+		f.settles = f.op.Lease.Settles()
+		recent := f.settles != mono.Never
+		if !leased {
+			f.settles, recent = j.scope.Settles(f.op.Key, began)
+		}
+		l.recentlyWritten = l.recentlyWritten || recent
 	}
 	return began
 }

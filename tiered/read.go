@@ -95,8 +95,15 @@ type want[K comparable, V any] struct {
 	err  error
 
 	flight *flight[K, V]
+	joined mono.Time // if another caller leads the flight
 	// doubt is set if a tag was invalidated between the start of the flight and ours.
 	doubt bool
+}
+
+// cameTooLateFor reports whether a flight's result was outdated before the want
+// joined it. That depends on its tags, which are known only when it ends.
+func (w *want[K, V]) cameTooLateFor(f *flight[K, V]) bool {
+	return w.doubt && f.item.stamp.Fenced() || f.settles != 0 && f.settles <= w.joined
 }
 
 func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load loader[K, V]) (V, error) {
@@ -107,8 +114,7 @@ func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load load
 
 // satisfy gives each want an item or an error. It is the miss path of every read.
 func (c *Cache[K, V]) satisfy(ctx context.Context, wants []want[K, V], load loader[K, V]) {
-	// A flight's tags are known only when it ends. If they then show that we
-	// joined an old load, the second pass finds only flights begun after this call.
+	// The second pass finds only flights begun after this call, so two are enough.
 	if again := c.fly(ctx, wants, load, true); again {
 		c.fly(ctx, wants, load, false)
 	}
@@ -137,7 +143,7 @@ func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K
 			continue
 		}
 		w.flight = nil
-		if w.err = f.await(ctx); w.err == nil && first && w.doubt && f.item.stamp.Fenced() {
+		if w.err = f.await(ctx); w.err == nil && first && w.cameTooLateFor(f) {
 			again = true
 			continue
 		}

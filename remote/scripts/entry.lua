@@ -60,7 +60,8 @@ local function fence(field)
 end
 
 -- Reports whether entry v has passed the fence of its cache and those of its
--- tags, and the first of their settle times that is still to come, or 0.
+-- tags, and the first of their settle times that is still to come, or 0. If a
+-- settle time has ended the entry, that comes third.
 local function judge(v, cleared)
   local tagBytes = u48(v, TAG_BYTES)
   if cleared == NO_FENCE and tagBytes == 0 then return true, 0 end
@@ -74,11 +75,15 @@ local function judge(v, cleared)
     at = after
   end
   local stamp, since = u48(v, STAMP), u48(v, SINCE)
-  local passed, settle = true, 0
+  local passed, settle, ended = true, 0, nil
   for i = 1, #against do
     local fenceSeq, fenceSettle = against[i][1], against[i][2]
-    if stamp < fenceSeq or (since < fenceSettle and fenceSettle <= now) then passed = false end
+    if stamp < fenceSeq then
+      passed = false
+    elseif since < fenceSettle and fenceSettle <= now then
+      passed, ended = false, math.min(ended or now, fenceSettle)
+    end
     if fenceSettle > now and (settle == 0 or fenceSettle < settle) then settle = fenceSettle end
   end
-  return passed, settle
+  return passed, settle, ended
 end

@@ -9,7 +9,8 @@
 -- o is d for a lease of which the caller knows only the token.
 --
 -- The answer for a key is the settle time that cuts its life short, 0 if there
--- is none, -1 if it was refused, or nil if the server is full.
+-- is none, or nil if the server is full. A refusal is -1, or minus the settle
+-- time that has already ended the item.
 
 local REFUSED = -1
 local NO_LEASE = ZERO .. '\0'
@@ -39,11 +40,11 @@ local function keep(key, v, item, cleared)
 end
 
 local function store(key, v, item, cleared)
-  local passed, settle = judge(item, cleared)
+  local passed, settle, ended = judge(item, cleared)
   local ends = u48(item, KEEP)
   if full or not passed or ends <= now then
     drop(key, v, settle)
-    return not full and REFUSED
+    return not full and (ended and -ended or REFUSED)
   end
   local cut = settle > 0 and settle < ends and u48(item, SINCE) < settle
   if cut then ends = settle end

@@ -56,7 +56,7 @@ var mutants = []mutant{
 	},
 	{
 		"tag-fence", "remote/scripts/entry.lua",
-		"stamp < fenceSeq or ", "",
+		"stamp < fenceSeq", "false",
 		"single-outages", "P[12347]",
 	},
 	{
