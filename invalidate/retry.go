@@ -57,7 +57,7 @@ func (b *Bus) retryInvalidations() {
 	}
 	l.mu.RUnlock()
 
-	<-b.store.Invalidate(invalidations).Done()
+	b.store.Invalidate(invalidations).Wait(nil)
 	b.delayed.schedule(invalidations)
 
 	l.mu.Lock()

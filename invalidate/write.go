@@ -136,7 +136,7 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 		}
 	}
 	if timeout == nil && !b.localOnly {
-		<-b.store.Invalidate(w.invalidations).Done()
+		b.store.Invalidate(w.invalidations).Wait(nil)
 	}
 	for _, inv := range w.invalidations {
 		if b.localOnly {

@@ -8,7 +8,7 @@ import (
 )
 
 // The entry header. Scripts change single fields in place, so each has a fixed
-// offset; scripts/entry.lua repeats them. Numbers have six bytes, big-endian,
+// offset. Numbers have six bytes, big-endian,
 // which Lua holds exactly. Times are Unix milliseconds by the server's clock.
 const (
 	atFingerprint = 3
@@ -16,6 +16,7 @@ const (
 	atLeaseStamp  = 27
 	atToken       = 33
 	atLeaseUntil  = 41 // everything before this identifies a lease
+	atWaited      = 47
 	atFailures    = 48
 	atKind        = 49
 	atStamp       = 50

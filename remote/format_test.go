@@ -37,12 +37,12 @@ func TestRedisFormatNeverChanges(t *testing.T) {
 	}
 	do(t, s, prepareFill(t, lease("value"), "payload", "brand:7", ""))
 	lease("leased")
-	<-s.Invalidate([]*Invalidation{
+	s.Invalidate([]*Invalidation{
 		{Subject: keyOf(s, "deleted").Subject(), Delay: time.Second, WantsAck: true},
 		{Subject: keyOf(s, "settled").Subject(), Second: true},
 		{Subject: Subject{OneTag, p, "brand:8"}, Delay: time.Second},
 		{Subject: Subject{OneCache, p, "listings"}, Delay: time.Second},
-	}).Done()
+	}).Wait(nil)
 	s.Heartbeat(ctx, []*Beat{{Partition: p}}, Registration{time.Second, []string{"carts"}})
 
 	var dump strings.Builder
@@ -109,7 +109,7 @@ func FuzzParseEntry(f *testing.F) {
 			return
 		}
 		entry = append(entry, payload...)
-		seal(entry, key, &Lease{}, Lifetime{})
+		seal(entry, key, &Lease{grant: &grant{}}, Lifetime{})
 		e, err := ParseEntry(key, string(entry))
 		must(t, err)
 		equal(t, "payload", string(e.Payload), string(payload))
@@ -117,7 +117,7 @@ func FuzzParseEntry(f *testing.F) {
 
 		// With a checksum that fits, nonsense in the place of the tags reaches their parser.
 		copy(entry[HeaderBytes:], foreign)
-		seal(entry, key, &Lease{}, Lifetime{})
+		seal(entry, key, &Lease{grant: &grant{}}, Lifetime{})
 		if e, err = ParseEntry(key, string(entry)); err == nil {
 			equal(t, "the payload's length", len(e.Payload), len(payload))
 		}

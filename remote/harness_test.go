@@ -38,7 +38,7 @@ func keyOf(s *Store, text string) Key { return s.Table("products", 0x01020304050
 
 func do(t testing.TB, s *Store, op *Op) Status {
 	t.Helper()
-	<-s.Do([]*Op{op}).Done()
+	s.Do([]*Op{op}).Wait(nil)
 	must(t, op.Err)
 	return op.Status
 }
@@ -70,7 +70,7 @@ func invalidate(t testing.TB, s *Store, texts ...string) {
 	for _, text := range texts {
 		invs = append(invs, &Invalidation{Subject: keyOf(s, text).Subject()})
 	}
-	<-s.Invalidate(invs).Done()
+	s.Invalidate(invs).Wait(nil)
 	for _, inv := range invs {
 		must(t, inv.Err)
 	}

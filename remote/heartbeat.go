@@ -18,7 +18,7 @@ import (
 // cluster is what a Cluster client can do that others cannot.
 type cluster interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
-	ReloadState(ctx context.Context)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	Options() *redis.ClusterOptions
 }
 
@@ -116,9 +116,17 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 		go s.weedPool(beats[0].Partition)
 	}
 	if c, ok := s.rdb.(cluster); ok && failed {
-		// A dead master sends no MOVED, and the client would look again only after a minute.
-		c.ReloadState(ctx)
+		go s.reloadSlots(c)
 	}
+}
+
+// reloadSlots is needed because a dead master sends no MOVED, and the client
+// would look again only after a minute. ForEachMaster reloads at once, whereas
+// ReloadState joins a reload that may be stuck on that master.
+func (s *Store) reloadSlots(c cluster) {
+	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+	defer cancel()
+	_ = c.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }) // the next heartbeat tries again
 }
 
 // maxStalls is how often a partition's next records may time out before they are given up.

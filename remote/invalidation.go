@@ -121,6 +121,7 @@ func (s *Store) invalidationRequest(invs []*Invalidation) *request {
 	}
 	r.done = func(rep reply, err error) {
 		var receipt *Receipt
+		granted := newGrant(rep, token)
 		if err == nil && ackFlag == "a" {
 			receipt, err = readReceipt(p, rep)
 		}
@@ -128,7 +129,7 @@ func (s *Store) invalidationRequest(invs []*Invalidation) *request {
 			if err == nil && !inv.Second {
 				inv.Receipt, inv.Settle = receipt, rep.clock.now+inv.run().millis
 				if inv.Then != nil {
-					inv.Then.Lease = Lease{rep.at.Epoch, token, rep.at.Seq, Forever, inv.Settle, rep.clock}
+					inv.Then.Lease = Lease{granted, Forever, inv.Settle}
 				}
 			}
 			inv.finish(err)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
@@ -17,13 +18,14 @@ type Partition struct {
 	// Index is the partition's place in Store.Partitions.
 	Index int
 
-	hashTag  string
-	prefix   string
-	stateKey string
-	down     atomic.Bool
-	witness  witness
-	orphans  orphans
-	catchUp  catchUp
+	hashTag      string
+	prefix       string
+	stateKey     string
+	down         atomic.Bool
+	shortestTrip atomic.Int64
+	witness      witness
+	orphans      orphans
+	catchUp      catchUp
 }
 
 func newPartitions(s *Store) []*Partition {
@@ -47,17 +49,33 @@ var _ cluster = (*redis.ClusterClient)(nil)
 // Down reports whether the breaker is open: the last heartbeat failed.
 func (p *Partition) Down() bool { return p.down.Load() }
 
+// latency is the round trip to the partition's master when nothing queues.
+func (p *Partition) latency() time.Duration { return time.Duration(p.shortestTrip.Load()) }
+
+// noteRoundTrip keeps the shortest recent round trip. It creeps up with each
+// heartbeat, so that it follows a failover.
+func (p *Partition) noteRoundTrip(took time.Duration, heartbeat bool) {
+	if shortest := p.shortestTrip.Load(); shortest == 0 || int64(took) < shortest {
+		p.shortestTrip.Store(int64(took))
+	} else if heartbeat {
+		p.shortestTrip.Store(shortest + shortest/64)
+	}
+}
+
 // Table is the entries of one cache.
 type Table struct {
 	store       *Store
 	name        string
 	fingerprint string
+	fenceField  any // boxed once
+	forecast    forecast
 }
 
 // Table returns the named cache's entries. Those stored under another
 // fingerprint are misses, and invalidations reach them all the same.
 func (s *Store) Table(name string, fingerprint uint64) *Table {
-	return &Table{s, redisx.Escape(name), string(binary.BigEndian.AppendUint64(nil, fingerprint))}
+	name = redisx.Escape(name)
+	return &Table{store: s, name: name, fenceField: "c:" + name, fingerprint: string(binary.BigEndian.AppendUint64(nil, fingerprint))}
 }
 
 // Name returns the cache's name as keys and messages spell it.

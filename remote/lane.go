@@ -2,9 +2,12 @@ package remote
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
@@ -15,8 +18,10 @@ const (
 	batchTasks = 1024
 	taskBytes  = 128 // what a task costs beside its key and value
 
-	// With two round trips in flight, Redis works on one while we work on the other.
-	laneWorkers = 2
+	// With a few round trips in flight, Redis works on one while we work on another.
+	// On a slow link more are needed, or callers would queue behind its latency.
+	nearWorkers, farWorkers = 3, 8
+	farTrip                 = 600 * time.Microsecond
 )
 
 // Call is a set of operations on their way to Redis.
@@ -25,8 +30,24 @@ type Call struct {
 	done chan struct{}
 }
 
-// Done is closed once each operation has its outcome. Until then they belong to the store.
-func (c *Call) Done() <-chan struct{} { return c.done }
+var calls = sync.Pool{New: func() any { return &Call{done: make(chan struct{}, 1)} }}
+
+// Wait returns true once each operation has its outcome, and the call must not
+// be used after that. Until then the operations belong to the store. It returns
+// false if stop is closed first; stop may be nil.
+func (c *Call) Wait(stop <-chan struct{}) bool {
+	if stop == nil {
+		<-c.done
+	} else {
+		select {
+		case <-c.done:
+		case <-stop:
+			return false
+		}
+	}
+	calls.Put(c)
+	return true
+}
 
 // task is the part of an operation that a lane deals with.
 type task struct {
@@ -40,7 +61,7 @@ func (t *task) join(c *Call) { t.call = c }
 func (t *task) finish(err error) {
 	t.Err = err
 	if call := t.call; call.left.Add(-1) == 0 {
-		close(call.done)
+		call.done <- struct{}{}
 	}
 }
 
@@ -71,7 +92,7 @@ func (l *lane[T]) init(s *Store, plan func([]T) []*request) {
 }
 
 func (l *lane[T]) submit(tasks []T) *Call {
-	call := &Call{done: make(chan struct{})}
+	call := calls.Get().(*Call)
 	call.left.Store(int64(len(tasks)))
 	reachable := false
 	for _, t := range tasks {
@@ -82,7 +103,7 @@ func (l *lane[T]) submit(tasks []T) *Call {
 	case reachable:
 		l.enqueue(tasks)
 	case len(tasks) == 0:
-		close(call.done)
+		call.done <- struct{}{}
 	default:
 		finishAll(tasks, ErrUnavailable)
 	}
@@ -102,24 +123,42 @@ func (l *lane[T]) enqueue(tasks []T) {
 	l.rouse()
 }
 
+func (l *lane[T]) mostWorkers() int {
+	if l.store.partitions[0].latency() > farTrip {
+		return farWorkers
+	}
+	return nearWorkers
+}
+
 func (l *lane[T]) rouse() {
 	if l.idle > 0 {
 		l.idle--
 		l.ready.Signal()
-	} else if l.workers < laneWorkers {
+	} else if l.workers < l.mostWorkers() {
 		l.workers++
 		go l.work()
 	}
 }
 
 // take waits for the next batch. It returns false when the worker is to end.
-func (l *lane[T]) take(batch []T) ([]T, bool) {
+func (l *lane[T]) take(batch []T, crowded bool) ([]T, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.queue) == 0 {
-		if l.closed {
-			l.workers--
+	for {
+		if l.workers > l.mostWorkers() || l.closed && len(l.queue) == 0 {
+			if l.workers--; len(l.queue) > 0 {
+				l.rouse() // the wake-up may have been ours
+			}
 			return nil, false
+		}
+		if crowded && len(l.queue) > 0 {
+			// The callers that the last reply woke are about to come back.
+			l.mu.Unlock()
+			runtime.Gosched()
+			l.mu.Lock()
+		}
+		if len(l.queue) > 0 {
+			break
 		}
 		l.idle++
 		l.ready.Wait()
@@ -149,7 +188,7 @@ func (l *lane[T]) take(batch []T) ([]T, bool) {
 // work sends batches until the lane closes or a reply is late. go-redis cannot
 // be interrupted, so a late worker is left behind and its callers go on.
 func (l *lane[T]) work() {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(redis.WithoutCache(context.Background()))
 	defer cancel()
 	var inFlight atomic.Pointer[[]*request] // whoever empties it passes on the outcome
 	timeout := l.store.opts.Timeout
@@ -171,7 +210,7 @@ func (l *lane[T]) work() {
 	for {
 		var more bool
 		clear(batch)
-		if batch, more = l.take(batch[:0]); !more {
+		if batch, more = l.take(batch[:0], len(batch) > 1); !more {
 			return
 		}
 		if len(batch) == 0 {

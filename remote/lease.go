@@ -11,16 +11,25 @@ const LeaseTime = 3 * time.Second
 
 // Lease is the right to store one entry. Any invalidation of the entry voids it.
 type Lease struct {
-	epoch  string
-	token  string
-	stamp  int64
+	*grant
 	since  int64
 	settle int64
-	clock  serverClock
+}
+
+// grant is what the leases from one script call have in common.
+type grant struct {
+	epoch string
+	token string
+	stamp int64
+	clock serverClock
+}
+
+func newGrant(rep reply, token string) *grant {
+	return &grant{rep.at.Epoch, token, rep.at.Seq, rep.clock}
 }
 
 // Held reports whether l is a lease rather than the zero value.
-func (l *Lease) Held() bool { return l.token != "" }
+func (l *Lease) Held() bool { return l.grant != nil }
 
 // Settles returns when the last write of the entry settles, or Never if it had
 // settled when the lease was taken. What is loaded under the lease ends then.

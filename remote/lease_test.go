@@ -94,9 +94,9 @@ func TestCallsThatArriveDuringARoundTripShareTheNext(t *testing.T) {
 	}
 	held.Release()
 	for _, call := range calls {
-		<-call.Done()
+		call.Wait(nil)
 	}
-	if trips := r.trips.Load() - 1; trips > 2*laneWorkers {
+	if trips := r.trips.Load() - 1; trips > 2*farWorkers {
 		t.Fatalf("500 calls took %d round trips", trips)
 	}
 }

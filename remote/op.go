@@ -62,14 +62,23 @@ type Op struct {
 	Settles mono.Time
 
 	task
-	action Action
-	item   []byte // what is sent
-	found  string // what came back
-	clock  serverClock
+	action          Action
+	glance, glanced bool   // to be read by a glance; has been
+	item            []byte // what is sent
+	found           string // what came back
+	clock           *serverClock
 }
 
+// replyShare lets a batch's reply be this many times as large as a request may be.
+const replyShare = 2
+
 func (op *Op) partition() *Partition { return op.Key.partition }
-func (op *Op) bytes() int            { return len(op.Key.redisKey) + len(op.item) }
+func (op *Op) bytes() int {
+	if op.item == nil {
+		return len(op.Key.redisKey) + int(op.Key.table.forecast.entryBytes.Load())/replyShare
+	}
+	return len(op.Key.redisKey) + len(op.item)
+}
 
 // Read prepares one of the four reading actions.
 func (op *Op) Read(action Action) { *op = Op{Key: op.Key, action: action} }
@@ -111,7 +120,7 @@ func (op *Op) Found() (e Entry, life Lifetime, expired bool, err error) {
 func (s *Store) Do(ops []*Op) *Call { return s.values.submit(ops) }
 
 func sameScript(a, b *Op) bool {
-	return a.Key.partition == b.Key.partition && a.action.script() == b.action.script()
+	return a.Key.partition == b.Key.partition && a.action.script() == b.action.script() && a.glance == b.glance
 }
 
 func sameRun(a, b *Op) bool { return a.action == b.action && a.Key.table == b.Key.table }
@@ -127,6 +136,12 @@ func compareOps(a, b *Op) int {
 		}
 		return 1
 	}
+	if a.glance != b.glance {
+		if a.glance {
+			return 1
+		}
+		return -1
+	}
 	if a.action != b.action || a.Key.table == b.Key.table {
 		// They also precede drops, which would let them past a full server's limit.
 		return cmp.Compare(b.action, a.action)
@@ -135,9 +150,16 @@ func compareOps(a, b *Op) int {
 }
 
 func (s *Store) planOps(batch []*Op) (requests []*request) {
+	for _, op := range batch {
+		op.glance = s.worthAGlance(op, len(batch) == 1)
+	}
 	slices.SortFunc(batch, compareOps)
 	for ops := range runs(batch, sameScript) {
-		requests = append(requests, s.opsRequest(ops))
+		if ops[0].glance {
+			requests = append(requests, s.glanceRequest(ops))
+		} else {
+			requests = append(requests, s.opsRequest(ops))
+		}
 	}
 	return requests
 }
@@ -172,11 +194,12 @@ func (s *Store) opsRequest(ops []*Op) *request {
 		if unanswered := ops[len(rep.items):]; len(unanswered) > 0 {
 			s.values.enqueue(slices.Clone(unanswered))
 		}
+		granted := newGrant(rep, token)
 		for i, item := range rep.items {
 			if r.script == acquireScript {
-				ops[i].readAnswer(item, &rep, token)
+				ops[i].readAnswer(item, granted)
 			} else {
-				ops[i].leaseAnswer(item, &rep)
+				ops[i].leaseAnswer(item, rep.clock)
 			}
 			ops[i].finish(nil)
 		}
@@ -190,8 +213,8 @@ func newToken() string {
 	return string(token[:])
 }
 
-func (op *Op) readAnswer(item any, rep *reply, token string) {
-	op.clock = rep.clock
+func (op *Op) readAnswer(item any, granted *grant) {
+	op.clock = &granted.clock
 	if kept, ok := item.([]any); ok && len(kept) == 3 {
 		failures, _ := kept[1].(int64)
 		op.found, _ = kept[2].(string)
@@ -204,16 +227,19 @@ func (op *Op) readAnswer(item any, rep *reply, token string) {
 		if item < 0 {
 			op.Status, op.Holder = Held, -item
 		} else {
-			op.Status, op.Lease = Granted, Lease{rep.at.Epoch, token, rep.at.Seq, rep.clock.now, item, rep.clock}
+			op.Status, op.Lease = Granted, Lease{granted, granted.clock.now, item}
 		}
 	default:
 		if op.action == Peek {
 			op.Status = Absent
 		}
 	}
+	if op.action != Refresh {
+		op.Key.table.forecast.note(op.Status == Absent || op.Status == Hit && isUntaggedValue(op.found), len(op.found))
+	}
 }
 
-func (op *Op) leaseAnswer(item any, rep *reply) {
+func (op *Op) leaseAnswer(item any, clock serverClock) {
 	settle, answered := item.(int64)
 	if !answered {
 		return
@@ -222,6 +248,6 @@ func (op *Op) leaseAnswer(item any, rep *reply) {
 		op.Status, settle = Refused, -settle
 	}
 	if settle > 1 {
-		op.Settles = rep.clock.toLocal(settle)
+		op.Settles = clock.toLocal(settle)
 	}
 }

@@ -19,9 +19,9 @@ func (o *orphans) add(failed []*Op, token string) {
 	defer o.mu.Unlock()
 	for _, op := range failed {
 		if op.action != Peek && op.action != renew && op.action != disown && len(o.ops) < maxOrphans {
-			orphan := &Op{Key: op.Key, Lease: Lease{token: token}}
-			if token == "" {
-				orphan.Lease.token = op.Lease.token
+			orphan := &Op{Key: op.Key, Lease: op.Lease}
+			if !op.Lease.Held() {
+				orphan.Lease.grant = &grant{token: token}
 			}
 			orphan.withLease(disown, 0)
 			o.ops = append(o.ops, orphan)

@@ -72,25 +72,43 @@ func hasPosition(claims []claim, position string) bool {
 	return slices.ContainsFunc(claims, func(c claim) bool { return c.position == position })
 }
 
+// record returns the claim's sequence number and nonce.
+func (c claim) record() (seq, nonce string) {
+	seq, nonce, _ = strings.Cut(c.position[atLeaseStamp-atEpoch+1:], " ")
+	return seq, nonce
+}
+
+func (w *witness) allClaims() []claim {
+	if w.heard.learned == 0 {
+		return w.claims
+	}
+	if w.heard.position == "" {
+		w.heard.position = w.heardAt.String()
+	}
+	if hasPosition(w.claims, w.heard.position) {
+		return w.claims
+	}
+	return append(slices.Clip(w.claims), w.heard)
+}
+
+// known returns the claims for a glance, and the server's clock as last seen.
+func (w *witness) known() ([]claim, serverClock) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.allClaims(), w.clock
+}
+
 // testify returns the claims for a request, and the two arguments that carry them.
 func (w *witness) testify(writerSlot uint32, patience time.Duration) (claims []claim, positions, numbers string) {
 	now := mono.Now()
 	w.mu.Lock()
-	claims, lastWrite := w.claims, w.lastWrite
+	claims, lastWrite := w.allClaims(), w.lastWrite
 	var deadline, registered int64
 	if w.clock.now != 0 {
 		deadline = w.clock.now + now.Add(patience).Sub(w.clock.sent).Milliseconds() + 1
 	}
 	if now < w.registeredHere {
 		registered = w.registeredUntil
-	}
-	if w.heard.learned != 0 {
-		if w.heard.position == "" {
-			w.heard.position = w.heardAt.String()
-		}
-		if !hasPosition(claims, w.heard.position) {
-			claims = append(slices.Clip(claims), w.heard)
-		}
 	}
 	w.mu.Unlock()
 
@@ -109,11 +127,13 @@ func (w *witness) testify(writerSlot uint32, patience time.Duration) (claims []c
 }
 
 // answered replaces the claims that a request carried by the position of its reply.
-func (w *witness) answered(r *request, head string, rep *reply) {
+func (w *witness) answered(r *request, head string, rep *reply, now mono.Time) {
 	carried, at := r.claims, rep.at
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.clock = rep.clock
+	if r.glance == nil {
+		w.clock = rep.clock
+	}
 	if at.Epoch > w.epoch {
 		w.epoch, w.lastWrite = at.Epoch, 0
 	}
@@ -130,7 +150,7 @@ func (w *witness) answered(r *request, head string, rep *reply) {
 		return c.position != head && hasPosition(carried, c.position)
 	})
 	if !hasPosition(kept, head) {
-		kept = append(kept, claim{head, rep.clock.received})
+		kept = append(kept, claim{head, now})
 	}
 	w.claims = kept
 }

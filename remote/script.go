@@ -1,152 +1,102 @@
 package remote
 
 import (
-	"context"
 	"embed"
-	"errors"
+	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/tiercache/tiercache/internal/mono"
 )
 
 //go:embed scripts/*.lua
 var scriptFiles embed.FS
 
-// Everything is a script, reads too: scripts go to the master and past any
-// client-side cache, however the user's client is configured.
 var (
-	acquireScript    = newScript("state", "entry", "acquire")
-	finishScript     = newScript("state", "entry", "finish")
-	invalidateScript = newScript("state", "entry", "peers", "invalidate")
-	heartbeatScript  = newScript("state", "peers", "heartbeat")
+	acquireScript    = newScript("acquire")
+	finishScript     = newScript("finish")
+	invalidateScript = newScript("invalidate")
+	heartbeatScript  = newScript("heartbeat")
 )
 
 // ExternalScript returns the Lua script with which programs in other languages
 // invalidate. Its first lines describe its keys and arguments.
-func ExternalScript() string {
-	return newScript("external", "state", "entry", "peers", "invalidate").source
+func ExternalScript() string { return newScript("external").source }
+
+// leaseKeyMillis is how long a lease's key stays. That is longer than it keeps
+// others waiting, so a holder who is late can still fill if nobody took over.
+const leaseKeyMillis = 30000
+
+// constants are written into the scripts in place of their names.
+var constants = map[string]any{
+	// Lua counts from 1.
+	"EPOCH": atEpoch + 1, "LEASE_STAMP": atLeaseStamp + 1, "TOKEN": atToken + 1, "LEASE_UNTIL": atLeaseUntil + 1,
+	"WAITED": atWaited + 1, "FAILURES": atFailures + 1, "KIND": atKind + 1, "STAMP": atStamp + 1, "SINCE": atSince + 1,
+	"FRESH": atFresh + 1, "KEEP": atKeep + 1, "REFRESH": atRefresh + 1, "SETTLE": atSettle + 1, "TAG_BYTES": atTagBytes + 1,
+
+	"HEADER":    HeaderBytes,
+	"KIND_NONE": int(Nothing),
+	"FOREVER":   int64(Forever),
+	"REFUSED":   "(-1)",
+	"ZERO":      `'\0\0\0\0\0\0'`,
+	"ZERO8":     `'\0\0\0\0\0\0\0\0'`,
+
+	"LEASE_MS":       LeaseTime.Milliseconds(),
+	"LEASE_KEY_MS":   leaseKeyMillis,
+	"LEASE_KEY_TEXT": fmt.Sprintf("'%d'", leaseKeyMillis),
+
+	"LOG_BYTES":       2 << 20,
+	"RECORD_OVERHEAD": 160,      // what Redis needs for a record beside its text
+	"TAG_FENCES":      32768,    // how many tag invalidations a partition remembers
+	"MARK_MS":         60000,    // how long a mark outlasts the nodes that set it
+	"REPLY_BYTES":     2 << 20,  // past which a read leaves its other keys for later
+	"SMALL_BYTES":     16 << 10, // up to which values are fetched many at a time
 }
+
+var (
+	includePattern  = regexp.MustCompile(`(?m)^ *--include (\w+)$`)
+	constantPattern = regexp.MustCompile(`\b[A-Z][A-Z0-9_]+\b`)
+)
 
 type script struct{ source, sha string }
 
-func newScript(parts ...string) *script {
-	sources := make([]string, len(parts))
-	for i, part := range parts {
-		source, err := scriptFiles.ReadFile("scripts/" + part + ".lua")
-		if err != nil {
-			panic(err)
+func newScript(name string) *script {
+	source := constantPattern.ReplaceAllStringFunc(include(name), func(word string) string {
+		if value, ok := constants[word]; ok {
+			return fmt.Sprint(value)
 		}
-		sources[i] = string(source)
-	}
-	source := strings.Join(sources, "\n")
+		return word
+	})
 	return &script{source, redis.NewScript(source).Hash()}
 }
 
-// request is one script call on one partition.
-type request struct {
-	script    *script
-	partition *Partition
-	args      []any
-	claims    []claim
-	cmd       *redis.Cmd
-	// done receives the outcome, once.
-	done func(reply, error)
+func include(name string) string {
+	text, err := scriptFiles.ReadFile("scripts/" + name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return includePattern.ReplaceAllStringFunc(string(text), func(line string) string {
+		return include(includePattern.FindStringSubmatch(line)[1])
+	})
 }
 
-// reply is a script's answer, after the items that every script starts with.
-type reply struct {
-	at    Position
-	clock serverClock
-	items []any
-}
+var (
+	deniedPattern  = regexp.MustCompile(`NOPERM|ACL|script can't`)
+	linePattern    = regexp.MustCompile(`user_script: ?(\d+)`)
+	commandPattern = regexp.MustCompile(`call\('([A-Z]+)'`)
+)
 
-var errBadReply = errors.New("unexpected reply from Redis")
-
-// newRequest starts a call with the partition's state as its first key. The
-// caller adds the other keys, then calls endKeys, then adds its arguments.
-func newRequest(sc *script, p *Partition, keys, args int) *request {
-	r := &request{script: sc, partition: p, args: make([]any, 0, 6+keys+args)}
-	r.add("evalsha", sc.sha, 1+keys, p.stateKey)
-	return r
-}
-
-func (r *request) add(args ...any) { r.args = append(r.args, args...) }
-
-func (r *request) endKeys(s *Store) {
-	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, 2*s.opts.Timeout)
-	r.claims = claims
-	r.add(positions, numbers)
-}
-
-// send makes one round trip to each master concerned, and another if a master
-// has lost its scripts. It changes nothing but the requests' commands, so it
-// can be given up on.
-func (s *Store) send(ctx context.Context, requests []*request) {
-	s.process(ctx, requests)
-	var unknown []*request
-	for _, r := range requests {
-		if err := r.cmd.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
-			r.args = append([]any{"eval", r.script.source}, r.args[2:]...)
-			unknown = append(unknown, r)
+// failedCommand returns the command on the line that an error names, since
+// before version 7.2 Redis does not say which one an ACL refused a script.
+func (sc *script) failedCommand(errorText string) string {
+	lines := strings.Split(sc.source, "\n")
+	if found := linePattern.FindStringSubmatch(errorText); found != nil {
+		if n, _ := strconv.Atoi(found[1]); n > 0 && n <= len(lines) {
+			if found = commandPattern.FindStringSubmatch(lines[n-1]); found != nil {
+				return found[1]
+			}
 		}
 	}
-	if len(unknown) > 0 {
-		s.process(ctx, unknown)
-	}
-}
-
-// process leaves each error in its command.
-func (s *Store) process(ctx context.Context, requests []*request) {
-	for _, r := range requests {
-		r.cmd = redis.NewCmd(ctx, r.args...)
-		r.cmd.SetFirstKeyPos(3)
-	}
-	if len(requests) == 1 {
-		_ = s.rdb.Process(ctx, requests[0].cmd)
-		return
-	}
-	pipe := s.rdb.Pipeline()
-	for _, r := range requests {
-		_ = pipe.Process(ctx, r.cmd)
-	}
-	_, _ = pipe.Exec(ctx)
-}
-
-// deliver passes on the outcome of a request that was sent.
-func (s *Store) deliver(r *request, sent, received mono.Time) {
-	items, err := r.cmd.Slice()
-	if err == nil && len(items) < 3 {
-		err = errBadReply
-	}
-	if err != nil {
-		if r.script != heartbeatScript { // whose failure is reported anyway
-			s.reportDenial(err.Error())
-		}
-		r.done(reply{}, err)
-		return
-	}
-	head, _ := items[0].(string)
-	now, _ := items[1].(int64)
-	at, err := parsePosition(head)
-	if err != nil {
-		r.done(reply{}, err)
-		return
-	}
-	rep := reply{at, serverClock{now, sent, received}, items[3:]}
-	r.partition.witness.answered(r, head, &rep)
-	if denial, _ := items[2].(string); denial != "" {
-		s.reportDenial(denial)
-	}
-	r.done(rep, nil)
-}
-
-var denialPattern = regexp.MustCompile(`denied ([A-Z]+): (.*)`)
-
-func (s *Store) reportDenial(text string) {
-	if found := denialPattern.FindStringSubmatch(text); found != nil && s.opts.Denied != nil {
-		s.opts.Denied(found[1], found[2])
-	}
+	return ""
 }

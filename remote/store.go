@@ -40,6 +40,7 @@ type Store struct {
 	writerSlot uint32
 	nonces     atomic.Uint64
 	partitions []*Partition
+	glances    bool
 
 	// Invalidations have their own lane, so that large values never hold them up.
 	values        lane[*Op]
@@ -76,7 +77,10 @@ func Open(rdb redis.UniversalClient, namespace string, opts Options) (*Store, er
 		id:         hex.EncodeToString(id),
 		writerSlot: crc32.ChecksumIEEE(id) % writerSlots,
 	}
-	s.partitions = newPartitions(s)
+	if opts.Denied == nil {
+		s.opts.Denied = func(_, _ string) {}
+	}
+	s.partitions, s.glances = newPartitions(s), readsFromMaster(rdb)
 	s.values.init(s, s.planOps)
 	s.invalidations.init(s, s.planInvalidations)
 	return s, nil

@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -88,6 +89,7 @@ func (j fetch[K, V]) takeHits(flights []*flight[K, V]) (rest []*flight[K, V]) {
 
 // proceed deals with the flights that the first read did not end.
 func (j fetch[K, V]) proceed(flights []*flight[K, V]) {
+	growStack()
 	if j.opts.Guard != nil && !j.refresh {
 		flights = j.screen(flights)
 	}
@@ -161,6 +163,15 @@ func (j fetch[K, V]) waitFor(held []*flight[K, V]) {
 			return
 		}
 	}
+}
+
+// growStack grows a new goroutine's stack while it is nearly empty. Growing it
+// in steps, from deep inside a loader and a codec, costs as much as the decoding.
+//
+//go:noinline
+func growStack() {
+	var room [6 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // split returns the elements that fail the test, in the memory of all, and those that pass.

@@ -153,7 +153,7 @@ func (c *Cache[K, V]) end(f *flight[K, V], store bool) {
 	if s.current[text] == f {
 		delete(s.current, text)
 		if store {
-			c.local.put(text, &f.item, heapBytes)
+			c.local.put(&f.key, text, &f.item, heapBytes)
 		}
 	}
 	f.ended = true

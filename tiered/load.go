@@ -228,7 +228,7 @@ func (j fetch[K, V]) renew(flights []*flight[K, V]) (lost map[*flight[K, V]]bool
 			ops, leased = append(ops, op), append(leased, f)
 		}
 	}
-	<-j.node.bus.Store().Do(ops).Done()
+	j.node.bus.Store().Do(ops).Wait(nil)
 	lost = map[*flight[K, V]]bool{}
 	for i, op := range ops {
 		if op.Status == remote.Refused {

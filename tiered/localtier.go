@@ -6,6 +6,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/keytext"
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/shape"
 	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/local"
 )
@@ -15,10 +16,11 @@ import (
 // formats nothing. Other key types are held by text. With no local tier both
 // caches are nil.
 type localTier[K comparable, V any] struct {
-	byKey  *local.Cache[K, item[V]]
-	byText *local.Cache[string, item[V]]
-	keys   *keytext.Format[K]
-	either interface {
+	byKey    *local.Cache[K, item[V]]
+	byText   *local.Cache[string, item[V]]
+	keys     *keytext.Format[K]
+	keyBytes func(*K) int64
+	either   interface {
 		Clear()
 		Close()
 		Stats() local.Stats
@@ -26,7 +28,7 @@ type localTier[K comparable, V any] struct {
 }
 
 func (t *localTier[K, V]) init(keys *keytext.Format[K], maxBytes, maxEntries int64) (err error) {
-	t.keys = keys
+	t.keys, t.keyBytes = keys, shape.Sizer[K]()
 	limits := local.Options{MaxBytes: maxBytes, MaxEntries: maxEntries}
 	switch {
 	case limits == local.Options{}:
@@ -80,7 +82,7 @@ func itemOf[L comparable, V any](e *local.Entry[L, item[V]]) *item[V] {
 	return &e.Value
 }
 
-func (t *localTier[K, V]) put(text string, it *item[V], heapBytes int64) {
+func (t *localTier[K, V]) put(key *K, text string, it *item[V], heapBytes int64) {
 	var ttl time.Duration
 	if keep := it.keep(); keep != mono.Never {
 		if ttl = keep.Sub(mono.Now()); ttl <= 0 {
@@ -91,8 +93,10 @@ func (t *localTier[K, V]) put(text string, it *item[V], heapBytes int64) {
 	// The stored key must not share memory with the caller's, or with a longer string.
 	if t.byText != nil {
 		t.byText.Put(strings.Clone(text), *it, heapBytes, ttl)
-	} else if key, ok := t.parse(strings.Clone(text)); ok {
-		t.byKey.Put(key, *it, heapBytes, ttl)
+	} else if t.byKey != nil && t.keyBytes(key) == 0 {
+		t.byKey.Put(*key, *it, heapBytes, ttl)
+	} else if own, ok := t.parse(strings.Clone(text)); ok {
+		t.byKey.Put(own, *it, heapBytes, ttl)
 	}
 }
 

@@ -72,9 +72,7 @@ func (t trip) await(stop <-chan struct{}) bool {
 	if t.call == nil {
 		return true
 	}
-	select {
-	case <-t.call.Done():
-	case <-stop:
+	if !t.call.Wait(stop) {
 		return false
 	}
 	var err error

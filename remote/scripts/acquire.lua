@@ -15,62 +15,20 @@
 --   nil                         not there, and not leased
 -- Keys past the reply's size limit get no answer and are sent again.
 
-local REPLY_BYTES, SMALL_BYTES = 2097152, 65536
-local token = ARGV[3]
-local lease, plainLease
-
-local function heldByOther(v, cleared)
-  local ends = u48(v, LEASE_UNTIL)
-  -- An end too far ahead was written by another master's clock.
-  return ends > now and ends <= now + 2 * LEASE_MS and sub(v, EPOCH, EPOCH + 15) == epoch
-    and sub(v, TOKEN, TOKEN + 7) ~= token and u48(v, LEASE_STAMP) >= cleared[1]
-end
-
-local function acquire(key, v, mode, fingerprint, cleared, live, settle)
-  if cleared[2] > settle then settle = cleared[2] end
-  if v and isEntry(v) then
-    if heldByOther(v, cleared) then
-      if mode ~= 'f' and byte(v, WAITED) == 0 then try('SETRANGE', key, WAITED - 1, '\1') end
-      return -1 - u48(v, TOKEN)
-    end
-    settle = max(settle, u48(v, SETTLE))
-  end
-  if settle <= now then settle = 0 end
-  if lease == nil then lease = not abandoned() and bin(seq) .. token .. bin(now + LEASE_MS) end
-  if not lease then return false end
-
-  -- A full or read-only server refuses these writes, and hits still count.
-  local keep = live and u48(v, KEEP) or 0
-  if keep > now then
-    local result = try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')
-    if type(result) == 'table' then
-      denied('SETRANGE', result)
-      return false
-    end
-    if max(keep, settle) < now + LEASE_KEY_MS then call('PEXPIRE', key, LEASE_KEY_TEXT) end
-    return {settle, byte(v, FAILURES), v}
-  end
-  local result
-  if settle == 0 then
-    plainLease = plainLease or blank(fingerprint, lease, now, 0)
-    result = try('SET', key, plainLease, 'PX', LEASE_KEY_TEXT)
-  else
-    result = try('SET', key, blank(fingerprint, lease, now, settle), 'PX', format('%d', max(LEASE_KEY_MS, settle - now)))
-  end
-  if result.err then denied('SET', result) end
-  return not result.err and settle
-end
+--include state
+--include fence
 
 local k, values, fetchedFrom, fetchedTo, bytes = 2, nil, 0, 1, 0
+local misses, full
 for run = 4, #ARGV, 4 do
-  local mode, fingerprint = ARGV[run], ARGV[run + 3]
-  local ours, cleared = 'tc1' .. fingerprint .. epoch, fence('c:' .. ARGV[run + 2])
-  plainLease = nil
+  local mode, absent = ARGV[run], nil
+  local ours, cleared = 'tc1' .. ARGV[run + 3] .. epoch, fence('c:' .. ARGV[run + 2])
   for _ = 1, tonumber(ARGV[run + 1]) do
     if k > fetchedTo then
-      if bytes > REPLY_BYTES then return answer() end
+      full = bytes > REPLY_BYTES
+      if full then break end
       -- Sizes are unknown until fetched, so many come at once only after a few small ones.
-      local count = (k == 2 or bytes > SMALL_BYTES * (k - 2) / 4) and 4 or 64
+      local count = (k == 2 or bytes > SMALL_BYTES * (k - 2)) and 4 or 64
       fetchedFrom, fetchedTo = k - 1, math.min(k + count - 1, #KEYS)
       values = call('MGET', unpack(KEYS, k, fetchedTo))
     end
@@ -90,8 +48,68 @@ for run = 4, #ARGV, 4 do
         hit = u48(v, REFRESH) > now and u48(v, KEEP) > now
       end
     end
-    reply[k + 2] = hit and v or mode ~= 'p' and acquire(KEYS[k], v, mode, fingerprint, cleared, live, settle)
+    reply[k + 2] = hit and v
+    if not hit and mode ~= 'p' then
+      misses = misses or {}
+      -- Most misses are alike, and share one description.
+      absent = absent or {false, run, cleared, false, 0}
+      misses[k - 1] = v and {v, run, cleared, live, settle} or absent
+    end
     k = k + 1
   end
+  if full then break end
 end
-return answer()
+if not misses then return reply end
+
+--include entry
+if abandoned() then return reply end
+
+local token = ARGV[3]
+local lease = bin(seq) .. token .. bin(now + LEASE_MS)
+local plainLease, plainRun
+
+local function heldByOther(v, cleared)
+  local ends = u48(v, LEASE_UNTIL)
+  -- An end too far ahead was written by another master's clock.
+  return ends > now and ends <= now + 2 * LEASE_MS and sub(v, EPOCH, EPOCH + 15) == epoch
+    and sub(v, TOKEN, TOKEN + 7) ~= token and u48(v, LEASE_STAMP) >= cleared[1]
+end
+
+local function acquire(key, v, run, cleared, live, settle)
+  if cleared[2] > settle then settle = cleared[2] end
+  if v and isEntry(v) then
+    if heldByOther(v, cleared) then
+      if ARGV[run] ~= 'f' and byte(v, WAITED) == 0 then try('SETRANGE', key, WAITED - 1, '\1') end
+      return -1 - u48(v, TOKEN)
+    end
+    settle = max(settle, u48(v, SETTLE))
+  end
+  if settle <= now then settle = 0 end
+
+  -- A full or read-only server refuses these writes, and hits still count.
+  local keep = live and u48(v, KEEP) or 0
+  if keep > now then
+    local result = try('SETRANGE', key, LEASE_STAMP - 1, lease .. '\0')
+    if type(result) == 'table' then
+      reply[3] = 'SETRANGE ' .. result.err
+      return false
+    end
+    if max(keep, settle) < now + LEASE_KEY_MS then call('PEXPIRE', key, LEASE_KEY_TEXT) end
+    return {settle, byte(v, FAILURES), v}
+  end
+  local result
+  if settle == 0 then
+    if plainRun ~= run then plainLease, plainRun = blank(ARGV[run + 3], lease, now, 0), run end
+    result = try('SET', key, plainLease, 'PX', LEASE_KEY_TEXT)
+  else
+    result = try('SET', key, blank(ARGV[run + 3], lease, now, settle), 'PX', format('%d', max(LEASE_KEY_MS, settle - now)))
+  end
+  if result.err then reply[3] = 'SET ' .. result.err end
+  return not result.err and settle
+end
+
+for i = 2, k - 1 do
+  local miss = misses[i - 1]
+  if miss then reply[i + 2] = acquire(KEYS[i], miss[1], miss[2], miss[3], miss[4], miss[5]) end
+end
+return reply

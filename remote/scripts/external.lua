@@ -34,3 +34,5 @@ end
 
 local ARGV, problem = translate(ARGV[1])
 if problem then return redis.error_reply('ERR tiercache: ' .. problem) end
+
+--include invalidate

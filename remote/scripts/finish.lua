@@ -12,8 +12,11 @@
 -- is none, or nil if the server is full. A refusal is -1, or minus the settle
 -- time that has already ended the item.
 
-local REFUSED = -1
-local NO_LEASE = ZERO .. '\0'
+--include state
+--include fence
+--include entry
+--include write
+
 local full = false
 
 local function renew(key, v)
@@ -34,7 +37,7 @@ local function keep(key, v, item, cleared)
     return REFUSED
   end
   beginWriting()
-  call('SETRANGE', key, LEASE_UNTIL - 1, NO_LEASE .. char(math.min(byte(v, FAILURES) + 1, 255)))
+  call('SETRANGE', key, LEASE_UNTIL - 1, ZERO .. string.char(0, math.min(byte(v, FAILURES) + 1, 255)))
   call('SETRANGE', key, REFRESH - 1, sub(item, LEASE_UNTIL, LEASE_UNTIL + 5))
   return 0
 end
@@ -90,7 +93,7 @@ for run = #KEYS + 2, #ARGV, 4 do
         end
         ended[key] = true
         if byte(v, WAITED) ~= 0 then
-          local name = sub(key, #STATE - #'state' + 1)
+          local name = sub(key, #state - #'state' + 1)
           woken[#woken + 1] = format('k%d:', #name) .. name
         end
       end
@@ -100,4 +103,4 @@ for run = #KEYS + 2, #ARGV, 4 do
   end
 end
 if #woken > 0 then publish('w1\n' .. table.concat(woken)) end
-return answer()
+return reply

@@ -15,28 +15,32 @@
 -- With 'a' the reply goes on with the time since when peers have registered,
 -- then each registered peer and the end of its registration.
 
-local TAG_FENCES = 32768
+--include state
+--include fence
+--include entry
+--include write
+--include log
 
 local function raise(field, toSeq, settle, suffix)
   local old = fence(field)
   local new = {max(old[1], toSeq), max(old[2], settle)}
   fences[field] = new
-  call('HSET', STATE, field, bin(new[1]) .. bin(new[2]) .. suffix)
+  call('HSET', state, field, bin(new[1]) .. bin(new[2]) .. suffix)
 end
 
 -- Tag fences take turns in a ring. One that falls out is folded into the fence
 -- of all tags, so forgetting it can only cause misses.
 local function raiseTag(field, toSeq, settle)
-  local turn = call('HINCRBY', STATE, 'tags', 1)
+  local turn = call('HINCRBY', state, 'tags', 1)
   local slot = format('r:%d', turn % TAG_FENCES)
   raise(field, toSeq, settle, bin(turn))
-  local oldest = call('HGET', STATE, slot)
-  local stored = oldest and call('HGET', STATE, oldest)
+  local oldest = call('HGET', state, slot)
+  local stored = oldest and call('HGET', state, oldest)
   if stored and u48(stored, 13) == turn - TAG_FENCES then
     raise('a:', u48(stored, 1), u48(stored, 7), '')
-    call('HDEL', STATE, oldest)
+    call('HDEL', state, oldest)
   end
-  call('HSET', STATE, slot, field)
+  call('HSET', state, slot, field)
 end
 
 -- The second delete spares what was begun after the settle time. If that time
@@ -48,7 +52,7 @@ end
 -- Returns '' for no key, and a table for one of another type.
 local function header(key)
   local v = try('GETRANGE', key, '0', '95')
-  if type(v) == 'table' then denied('GETRANGE', v) end
+  if type(v) == 'table' then reply[3] = 'GETRANGE ' .. v.err end
   return v
 end
 
@@ -63,7 +67,7 @@ end
 
 beginWriting()
 local stamp, k = seq + 1, 2
-local latestSettle = tonumber(call('HGET', STATE, 'settle') or 0)
+local latestSettle = tonumber(call('HGET', state, 'settle') or 0)
 
 -- Replaces entries by their settle time and, given a fingerprint, by a lease.
 local function delete(first, last, settle, fingerprint)
@@ -94,7 +98,7 @@ for run = 7, #ARGV, 4 do
     local toSeq, settle = stamp, now + time
     if kind == 'F' and time > now then
       -- The clock has gone back, and the settle time would come far too late.
-      fences[field], settle = NO_FENCE, now
+      fences[field], settle = noFence, now
     elseif kind == 'F' then
       toSeq, settle = 0, cutoff(time)
     end
@@ -114,14 +118,15 @@ for run = 7, #ARGV, 4 do
   end
 end
 append(ARGV[3], ARGV[4], ARGV[5])
-call('HSET', STATE, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq))
+call('HSET', state, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq))
 
 if ARGV[4] == 'a' then
+  --include peers
   checkRegister(sub(ARGV[3], 1, 12))
-  local state = call('HMGET', STATE, 'strict', 'blind', 'peers')
+  local register = call('HMGET', state, 'strict', 'blind', 'peers')
   local lapsed = {}
-  reply[4] = state[1] and tonumber(state[2]) or now
-  for peer in string.gmatch(state[3] or '', '%S+') do
+  reply[4] = register[1] and tonumber(register[2]) or now
+  for peer in string.gmatch(register[3] or '', '%S+') do
     local ends = registrationEnd(peer)
     if ends >= now then
       reply[#reply + 1] = peer
@@ -134,8 +139,8 @@ if ARGV[4] == 'a' then
   -- in the future is another clock's.
   if (#reply == 4 and #lapsed > 0) or reply[4] > now then
     reply[4] = now
-    call('HSET', STATE, 'blind', format('%d', now))
-    call('HDEL', STATE, '-', unpack(lapsed))
+    call('HSET', state, 'blind', format('%d', now))
+    call('HDEL', state, '-', unpack(lapsed))
   end
 end
-return answer()
+return reply

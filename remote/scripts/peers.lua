@@ -5,11 +5,11 @@
 -- Returns when a peer's registration ends. One that seems to last longer than
 -- its lifetime was written by another clock, and gets one more term by this one.
 local function registrationEnd(peer)
-  local ends, lifetime = match(call('HGET', STATE, 'p:' .. peer) or '0 0', '^(%d+) (%d+)$')
+  local ends, lifetime = match(call('HGET', state, 'p:' .. peer) or '0 0', '^(%d+) (%d+)$')
   ends = tonumber(ends)
   if ends > now + lifetime then
     ends = now + lifetime
-    call('HSET', STATE, 'p:' .. peer, format('%d %s', ends, lifetime))
+    call('HSET', state, 'p:' .. peer, format('%d %s', ends, lifetime))
   end
   return ends
 end
@@ -19,6 +19,6 @@ end
 local function checkRegister(caller)
   local told = tonumber(match(ARGV[2], '^%d+ %d+ %d+ (%d+)'))
   if told > 0 and (told < now or registrationEnd(caller) < told) then
-    call('HSET', STATE, 'blind', format('%d', now))
+    call('HSET', state, 'blind', format('%d', now))
   end
 end

@@ -36,7 +36,7 @@ var mutants = []mutant{
 	},
 	{
 		"retry", "invalidate/retry.go",
-		"<-b.store.Invalidate(invalidations).Done()", "",
+		"b.store.Invalidate(invalidations).Wait(nil)", "",
 		"single-outages", "P[27]",
 	},
 	{
