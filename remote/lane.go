@@ -18,9 +18,9 @@ const (
 	batchTasks = 1024
 	taskBytes  = 128 // what a task costs beside its key and value
 
-	// With a few round trips in flight, Redis works on one while we work on another.
+	// With two round trips in flight, Redis works on one while we work on the other.
 	// On a slow link more are needed, or callers would queue behind its latency.
-	nearWorkers, farWorkers = 3, 8
+	nearWorkers, farWorkers = 2, 8
 	farTrip                 = 600 * time.Microsecond
 )
 

@@ -108,7 +108,7 @@ func (a *app) inspect(ctx context.Context, cache, keyText string) (*report, erro
 	// An entry outlives a Clear or a tag's invalidation, so ask as a node would.
 	peek := &remote.Op{Key: l.store.Table(cache, e.Fingerprint).Key(keyText)}
 	peek.Read(remote.Peek)
-	if <-l.store.Do([]*remote.Op{peek}).Done(); peek.Err != nil {
+	if l.store.Do([]*remote.Op{peek}).Wait(nil); peek.Err != nil {
 		return nil, peek.Err
 	}
 	if peek.Status == remote.Hit {

@@ -55,7 +55,7 @@ var mutants = []mutant{
 		"single-outages", "P2",
 	},
 	{
-		"tag-fence", "remote/scripts/entry.lua",
+		"tag-fence", "remote/scripts/fence.lua",
 		"stamp < fenceSeq", "false",
 		"single-outages", "P[12347]",
 	},
