@@ -3,24 +3,12 @@ package remote
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
 )
-
-// cluster is what a Cluster client can do that others cannot.
-type cluster interface {
-	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
-	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
-	Options() *redis.ClusterOptions
-}
 
 // Beat asks one partition what has happened since Applied.
 type Beat struct {
@@ -46,28 +34,6 @@ type Registration struct {
 	Lifetime time.Duration
 	// Strict names the node's caches that wait for peers.
 	Strict []string
-}
-
-// ByMaster groups the partitions by the server that holds them, so that one
-// that is frozen holds up no heartbeat to the others.
-func (s *Store) ByMaster(ctx context.Context) [][]*Partition {
-	if c, ok := s.rdb.(cluster); ok {
-		groups, err := redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) ([][]*Partition, error) {
-			byMaster := map[*redis.Client][]*Partition{}
-			for _, p := range s.partitions {
-				master, err := c.MasterForKey(ctx, p.stateKey)
-				if err != nil {
-					return nil, err
-				}
-				byMaster[master] = append(byMaster[master], p)
-			}
-			return slices.Collect(maps.Values(byMaster)), nil
-		})
-		if err == nil {
-			return groups
-		}
-	}
-	return [][]*Partition{s.partitions}
 }
 
 // Heartbeat answers the beats in one round trip, outside the lanes. It alone
@@ -112,21 +78,9 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 			s.releaseOrphans(b.Partition)
 		}
 	}
-	if errors.Is(err, redisx.ErrTimeout) {
-		go s.weedPool(beats[0].Partition)
+	if failed {
+		go s.recoverFrom(err, beats[0].Partition)
 	}
-	if c, ok := s.rdb.(cluster); ok && failed {
-		go s.reloadSlots(c)
-	}
-}
-
-// reloadSlots is needed because a dead master sends no MOVED, and the client
-// would look again only after a minute. ForEachMaster reloads at once, whereas
-// ReloadState joins a reload that may be stuck on that master.
-func (s *Store) reloadSlots(c cluster) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-	defer cancel()
-	_ = c.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }) // the next heartbeat tries again
 }
 
 // maxStalls is how often a partition's next records may time out before they are given up.
@@ -161,33 +115,6 @@ func (b *Beat) paceCatchUp() {
 	case c.stalls >= maxStalls:
 		b.Lost, c.stalls = true, 0
 	}
-}
-
-// weedPool tries all idle connections to a partition's master at once. After a
-// network fault they may all be half open, and heartbeats alone would find that
-// out at one connection per timeout.
-func (s *Store) weedPool(p *Partition) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-	defer cancel()
-	master, _ := s.rdb.(*redis.Client)
-	if c, ok := s.rdb.(cluster); ok {
-		master, _ = c.MasterForKey(ctx, p.stateKey)
-	}
-	if master == nil {
-		return
-	}
-	master = master.WithTimeout(s.opts.Timeout)
-	stats := master.PoolStats()
-	var pings sync.WaitGroup
-	for range stats.IdleConns {
-		pings.Go(func() { master.Ping(ctx) })
-	}
-	for i := uint32(0); stats.PipelineStats != nil && i < stats.PipelineStats.IdleConns; i++ {
-		pings.Go(func() {
-			_, _ = master.Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Ping(ctx).Err() })
-		})
-	}
-	pings.Wait()
 }
 
 func (s *Store) readBeat(b *Beat, rep reply) error {

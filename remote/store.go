@@ -11,6 +11,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,7 @@ type Store struct {
 	nonces     atomic.Uint64
 	partitions []*Partition
 	glances    bool
+	silences   sync.Map // the hook of each Cluster master that has timed out
 
 	// Invalidations have their own lane, so that large values never hold them up.
 	values        lane[*Op]
