@@ -230,6 +230,17 @@ func TestDeleteTellsTheGuardOfAnInsertedRow(t *testing.T) {
 	s.versionOf("new")
 }
 
+func TestAnErrorOfTheLibraryNamesTheToolOnce(t *testing.T) {
+	server := redistest.StartReal(t)
+	node, err := tiered.NewNode(server.Client(t), namespace, tiered.NodeOptions{RedisTimeout: time.Minute})
+	must(t, err)
+	defer node.Close()
+	r := tool{t: t, url: "redis://" + server.Addr}.run(exitUsage, words("delete items 1 --delay 1us"), "at least 1ms")
+	if strings.Count(r.stderr, "tiercache: ") != 1 {
+		t.Errorf("got %q", r.stderr)
+	}
+}
+
 func TestADeleteThatRedisDoesNotTakeFails(t *testing.T) {
 	c, _, server := startSingle(t, itemOptions{})
 	must(t, server.Client(t).ConfigSet(t.Context(), "min-replicas-to-write", "1").Err())

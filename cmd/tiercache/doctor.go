@@ -161,6 +161,8 @@ func checkEviction(maxMemory, policy string) finding {
 		f.Fix += ", unless locks on this server must never be evicted"
 	case strings.HasPrefix(policy, "allkeys"):
 		f.Detail = policy + ": a full server may evict a Bloom filter, or the namespace's state, which empties its caches"
+	case policy == "volatile-ttl", policy == "volatile-random":
+		f.Detail = policy + ": a full server evicts leases and locks that are in use, so keys load more than once"
 	default:
 		f.Status, f.Detail, f.Fix = passed, policy+" at "+maxMemory+" bytes", ""
 	}

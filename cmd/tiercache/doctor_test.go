@@ -101,7 +101,10 @@ func TestDoctorJudgesTheEvictionPolicy(t *testing.T) {
 	c := tool{t: t, url: "redis://" + server.Addr}
 	c.run(0, words("doctor"), "warn  eviction    no memory limit")
 	do(t, server, "CONFIG SET maxmemory 100mb")
-	for policy, want := range map[string]string{"noeviction": warned, "allkeys-lfu": warned, "volatile-lru": passed} {
+	for policy, want := range map[string]string{
+		"noeviction": warned, "allkeys-lfu": warned, "volatile-ttl": warned, "volatile-random": warned,
+		"volatile-lru": passed, "volatile-lfu": passed,
+	} {
 		do(t, server, "CONFIG SET maxmemory-policy "+policy)
 		if f := c.doctor(0)["eviction"]; f.Status != want || !strings.Contains(f.Detail, policy) {
 			t.Errorf("%s: %v", policy, f)

@@ -92,7 +92,7 @@ func (a *app) inspect(ctx context.Context, cache, keyText string) (*report, erro
 	defer l.close()
 	key := l.store.Table(cache, 0).Key(keyText)
 	stored, err := redisx.Within(ctx, a.timeout, func(ctx context.Context) (any, error) {
-		// A script, since the service's own ACL need not allow GET.
+		// A script, so that the master answers whatever the URL's options.
 		return l.rdb.Eval(ctx, "return redis.call('MGET', KEYS[1])[1]", []string{key.String()}).Result()
 	})
 	if errors.Is(err, redis.Nil) {

@@ -35,9 +35,10 @@ func harmless(message string) string {
 
 // complain writes a message to standard error.
 func (a *app) complain(message string) {
-	line := "tiercache: " + harmless(message) + "\n"
+	message = strings.TrimPrefix(harmless(message), "tiercache: ") // the library's errors start so too
+	line := "tiercache: " + message + "\n"
 	if a.json {
-		line, _ = toJSON(map[string]string{"error": harmless(message)}, "") // strings always encode
+		line, _ = toJSON(map[string]string{"error": message}, "") // strings always encode
 	}
 	fmt.Fprint(os.Stderr, line)
 }
