@@ -142,7 +142,7 @@ func (f *Filter[K]) Discard(ctx context.Context) error {
 
 // Verify compares the filter in Redis with what this handle has seen of it, and
 // discards it if it has gone back in time. A handle in use does so by itself,
-// and a cache does it for its guard when Redis has lost data.
+// and a cache does it for its guard after additions and when Redis has lost data.
 func (f *Filter[K]) Verify(ctx context.Context) error {
 	return f.failed("verify", f.store.check(ctx, f.store.timeout))
 }
