@@ -60,6 +60,7 @@ type Bus struct {
 	localOnly bool
 
 	closed     atomic.Bool
+	writes     atomic.Int64 // under way
 	stop       context.CancelFunc
 	ctx        context.Context
 	background sync.WaitGroup
@@ -154,7 +155,9 @@ type ScopeOptions struct {
 // Scope is one cache's share of the bus.
 type Scope struct {
 	clearedAt atomic.Int64
-	strict    atomic.Bool // it waits for peers, by its own option or another node's
+	strict    atomic.Bool  // it waits for peers, by its own option or another node's
+	_         [64]byte     // keeps the next field off the line that every hit reads
+	writtenAt atomic.Int64 // when any of its keys last was
 
 	bus   *Bus
 	table *remote.Table
@@ -243,14 +246,15 @@ func (b *Bus) openBreakers() (n int) {
 	return n
 }
 
-// Shutdown refuses new writes, retries pending invalidations until none is left
-// or ctx ends, and stops the bus. It makes one attempt even if ctx has ended.
-// Delayed deletes are not waited for: Redis holds their settle times.
+// Shutdown refuses new writes, waits for running ones and retries pending
+// invalidations until none is left or ctx ends, and stops the bus. It makes one
+// attempt even if ctx has ended. Delayed deletes are not waited for: Redis holds
+// their settle times.
 func (b *Bus) Shutdown(ctx context.Context) error {
 	if b.closed.Swap(true) {
 		return nil
 	}
-	for b.retry(); b.backlog.pending() > 0 && ctx.Err() == nil; b.retry() {
+	for b.retry(); (b.writes.Load() > 0 || b.backlog.pending() > 0) && ctx.Err() == nil; b.retry() {
 		select {
 		case <-ctx.Done():
 		case <-time.After(retryPause):

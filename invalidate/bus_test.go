@@ -92,6 +92,8 @@ func TestPublisherReachesKeysTagsAndCaches(t *testing.T) {
 
 		err = p.Delete(ctx, Keys("my products", 1.5), All(""))
 		holds(t, "bad targets are named", strings.Contains(fmt.Sprint(err), "float64") && strings.Contains(fmt.Sprint(err), "cache name"))
+		err = p.Delete(ctx, Keys("my products", 1).Guarded((*guard)(nil)))
+		holds(t, "a nil guard is named", strings.Contains(fmt.Sprint(err), "non-nil pointer"))
 		must(t, p.Close())
 		holds(t, "a closed publisher refuses", errors.Is(p.Delete(ctx), ErrClosed))
 	})

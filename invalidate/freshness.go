@@ -178,6 +178,9 @@ func (b *Bus) apply(item remote.Item) {
 	case remote.OneKey:
 		cache, text, _ := strings.Cut(item.Name, ":")
 		if s := (*b.scopes.Load())[cache]; s != nil {
+			if !item.Second {
+				s.writtenAt.Store(int64(mono.Now()))
+			}
 			s.opts.Listener.Drop(text, item.Second)
 			b.waiters.Wake(item.Name)
 		}

@@ -21,8 +21,11 @@ const (
 // Guard is a filter that has to learn of every key that is written.
 // A *bloom.Filter is one.
 type Guard interface {
+	// AddText adds keys by their text.
 	AddText(ctx context.Context, texts ...string) error
+	// Discard makes the filter let every key through until it is rebuilt.
 	Discard(ctx context.Context) error
+	// Verify discards the filter if Redis has lost additions to it.
 	Verify(ctx context.Context) error
 }
 

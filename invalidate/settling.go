@@ -56,8 +56,16 @@ func (t *tagSettles) note(inv *remote.Invalidation) {
 func (s *Scope) Settles(key remote.Key, now mono.Time) (ends mono.Time, recent bool) {
 	l := &s.bus.backlog
 	ends = mono.Never
+	if !s.bus.localOnly {
+		// Which keys Redis took a write for is known only there, so any write counts.
+		written := max(s.writtenAt.Load(), s.clearedAt.Load())
+		if s.opts.Tagged {
+			written = max(written, s.bus.fences.anyTag.Load())
+		}
+		recent = now.Sub(mono.Time(written)) < s.opts.Delay
+	}
 	if l.size.Load() == 0 {
-		return ends, false
+		return ends, recent
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -66,7 +74,7 @@ func (s *Scope) Settles(key remote.Key, now mono.Time) (ends mono.Time, recent b
 			ends = min(ends, settles)
 		}
 	}
-	return ends, ends != mono.Never || s.opts.Tagged && l.settling.last > now
+	return ends, recent || ends != mono.Never || s.opts.Tagged && l.settling.last > now
 }
 
 // TagsSettle returns when a value with these tags, whose load began at began, is to end, or Never.

@@ -3,6 +3,7 @@ package invalidate
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -82,7 +83,11 @@ func Tags(tags ...string) Target {
 // Guarded returns the target with its keys also added to a cache's guard. A
 // Publisher that inserts rows needs it, or the guard would hide them.
 func (t Target) Guarded(guard Guard) Target {
-	t.guard = guard
+	if v := reflect.ValueOf(guard); v.Kind() == reflect.Pointer && !v.IsNil() {
+		t.guard = guard
+	} else {
+		t.err = errors.Join(t.err, fmt.Errorf("a guard must be a non-nil pointer, which this %T is not", guard))
+	}
 	return t
 }
 

@@ -22,9 +22,10 @@ const (
 // stops only the wait for peers. Targets that are invalid give an error, and
 // the others are invalidated all the same.
 func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
-	if b.closed.Load() {
+	if !b.beginWrite() {
 		return ErrClosed
 	}
+	defer b.writes.Add(-1)
 	w, invalid := b.resolve(targets)
 	err := b.conclude(ctx, w, b.invalidate(w, nil))
 	if invalid != nil {
@@ -37,9 +38,10 @@ func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
 // even if commit fails or panics. It returns commit's error, and ErrDeferred
 // only if the targets wait for peers. With an invalid target it does nothing.
 func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) (err error) {
-	if b.closed.Load() {
+	if !b.beginWrite() {
 		return ErrClosed
 	}
+	defer b.writes.Add(-1)
 	if commit == nil {
 		return errors.New("tiercache: Update needs a commit function; after a write made elsewhere use Delete")
 	}
@@ -54,9 +56,6 @@ func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, ta
 	defer func() {
 		strict := slices.ContainsFunc(w.invalidations, func(inv *remote.Invalidation) bool { return inv.WantsAck })
 		deferred := b.conclude(ctx, w, b.invalidate(w, failure))
-		if deferred != nil && b.closed.Load() {
-			b.opts.Logger.Error("tiercache: an Update outlived its node, and its invalidation cannot be retried", "error", deferred)
-		}
 		if strict && err == nil {
 			err = deferred
 		}
@@ -64,7 +63,7 @@ func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, ta
 	if period, ok := w.repeatPeriod(); ok {
 		defer lease.Renew(period, func() bool {
 			_ = b.invalidate(w.early(), nil) // a failure is in the backlog
-			return !b.closed.Load()
+			return true
 		}).Stop()
 	}
 	return commit(ctx)
@@ -74,9 +73,10 @@ func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, ta
 // it. Then it calls fill, and retries a fill that Redis did not answer as a delete.
 func (s *Scope) Set(ctx context.Context, ops []*remote.Op, fill func()) error {
 	b := s.bus
-	if b.closed.Load() {
+	if !b.beginWrite() {
 		return ErrClosed
 	}
+	defer b.writes.Add(-1)
 	var w write
 	var texts []string
 	for _, op := range ops {
@@ -96,6 +96,16 @@ func (s *Scope) Set(ctx context.Context, ops []*remote.Op, fill func()) error {
 		}
 	}
 	return b.conclude(ctx, w, failure)
+}
+
+// beginWrite counts a write before it looks at closed, so that Shutdown either
+// sees the write or is seen by it.
+func (b *Bus) beginWrite() bool {
+	if b.writes.Add(1); b.closed.Load() {
+		b.writes.Add(-1)
+		return false
+	}
+	return true
 }
 
 // early returns a copy of the write to send before and during its commit.
@@ -155,6 +165,9 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 
 // conclude schedules the second delete of a write, and waits for its peers.
 func (b *Bus) conclude(ctx context.Context, w write, failure error) error {
+	if failure != nil && b.ctx.Err() != nil {
+		b.opts.Logger.Error("tiercache: a write outlived its node, and its invalidation cannot be retried", "error", failure)
+	}
 	b.delayed.schedule(w.invalidations)
 	var awaited *remote.Receipt
 	for _, inv := range w.invalidations {

@@ -39,6 +39,8 @@ const (
 // forecast is what a table's last reads say of its next.
 type forecast struct{ credit, entryBytes atomic.Int64 }
 
+func (f *forecast) expectsHits() bool { return f.credit.Load() >= enoughCredit }
+
 // note may lose a concurrent update, which a forecast can bear.
 func (f *forecast) note(plain bool, entryBytes int) {
 	if credit := f.credit.Load(); !plain && credit > 0 {
@@ -49,7 +51,7 @@ func (f *forecast) note(plain bool, entryBytes int) {
 	// It follows growth at once, since it bounds the size of a reply.
 	if old, size := f.entryBytes.Load(), int64(entryBytes); size > old {
 		f.entryBytes.Store(size)
-	} else if size > 0 && size < old/2 {
+	} else if size < old/2 {
 		f.entryBytes.Store(old - old/8)
 	}
 }
@@ -69,14 +71,19 @@ func readsFromMaster(rdb redis.UniversalClient) bool {
 // A lone caller on a slow link never risks one for a small value.
 func (s *Store) worthAGlance(op *Op, lone bool) bool {
 	f := &op.Key.table.forecast
-	return s.glances && !op.glanced && (op.action == Acquire || op.action == Peek) && f.credit.Load() >= enoughCredit &&
+	return s.glances && !op.glanced && (op.action == Acquire || op.action == Peek) && f.expectsHits() &&
 		(!lone || op.Key.partition.latency() < cheapTrip || f.entryBytes.Load() >= largeEntry)
 }
 
 func (s *Store) glanceRequest(ops []*Op) *request {
 	p := ops[0].partition()
 	g := &glance{ops: ops}
-	r := &request{partition: p, glance: g, done: func(_ reply, err error) { finishAll(ops, err) }}
+	r := &request{partition: p, glance: g, done: func(_ reply, err error) {
+		for _, table := range g.tables {
+			table.forecast.credit.Store(0) // the reply may have been far larger than forecast
+		}
+		finishAll(ops, err)
+	}}
 	r.claims, g.clock = p.witness.known()
 
 	keys := append(make([]any, 0, 1+len(ops)), "mget")

@@ -46,6 +46,10 @@ func newPartitions(s *Store) []*Partition {
 
 var _ cluster = (*redis.ClusterClient)(nil)
 
+// StateKey returns the Redis key of the partition's position and log, for tools.
+// It exists once a node has used the namespace.
+func (p *Partition) StateKey() string { return p.stateKey }
+
 // Down reports whether the breaker is open: the last heartbeat failed.
 func (p *Partition) Down() bool { return p.down.Load() }
 

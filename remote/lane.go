@@ -156,6 +156,8 @@ func (l *lane[T]) take(batch []T, crowded bool) ([]T, bool) {
 			l.mu.Unlock()
 			runtime.Gosched()
 			l.mu.Lock()
+			crowded = false
+			continue
 		}
 		if len(l.queue) > 0 {
 			break

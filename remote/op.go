@@ -69,13 +69,18 @@ type Op struct {
 	clock           *serverClock
 }
 
-// replyShare lets a batch's reply be this many times as large as a request may be.
-const replyShare = 2
+const (
+	// replyShare lets a batch's reply be this many times as large as a request may be.
+	replyShare = 2
+	// Sizes can jump, so even small entries are glanced at only some 250 at a time.
+	leastGlanceBytes = 2 << 10
+)
 
 func (op *Op) partition() *Partition { return op.Key.partition }
 func (op *Op) bytes() int {
-	if op.item == nil {
-		return len(op.Key.redisKey) + int(op.Key.table.forecast.entryBytes.Load())/replyShare
+	// A glance's reply is bounded here, and a script's by the script.
+	if f := &op.Key.table.forecast; op.item == nil && f.expectsHits() {
+		return len(op.Key.redisKey) + max(leastGlanceBytes, int(f.entryBytes.Load())/replyShare)
 	}
 	return len(op.Key.redisKey) + len(op.item)
 }

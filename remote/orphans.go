@@ -19,14 +19,31 @@ func (o *orphans) add(failed []*Op, token string) {
 	defer o.mu.Unlock()
 	for _, op := range failed {
 		if op.action != Peek && op.action != renew && op.action != disown && len(o.ops) < maxOrphans {
-			orphan := &Op{Key: op.Key, Lease: op.Lease}
-			if !op.Lease.Held() {
-				orphan.Lease.grant = &grant{token: token}
-			}
-			orphan.withLease(disown, 0)
-			o.ops = append(o.ops, orphan)
+			o.ops = append(o.ops, op.orphan(token))
 		}
 	}
+}
+
+func (op *Op) orphan(token string) *Op {
+	orphan := &Op{Key: op.Key, Lease: op.Lease}
+	if !op.Lease.Held() {
+		orphan.Lease.grant = &grant{token: token}
+	}
+	orphan.withLease(disown, 0)
+	return orphan
+}
+
+// Forget gives back the leases of reads without waiting for Redis, and leaves
+// the reads Unavailable.
+func (s *Store) Forget(ops []*Op) {
+	var orphans []*Op
+	for _, op := range ops {
+		if op.Lease.Held() {
+			orphans = append(orphans, op.orphan(""))
+		}
+		op.Read(op.action)
+	}
+	s.Do(orphans)
 }
 
 func (s *Store) releaseOrphans(p *Partition) {

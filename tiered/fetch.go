@@ -2,11 +2,13 @@ package tiered
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
 	"github.com/tiercache/tiercache/remote"
 )
 
@@ -84,7 +86,22 @@ func (j fetch[K, V]) takeHits(flights []*flight[K, V]) (rest []*flight[K, V]) {
 			rest = append(rest, f)
 		}
 	}
+	// If part of a large read has timed out, the other part must not wait for Redis again.
+	if slices.ContainsFunc(rest, func(f *flight[K, V]) bool { return errors.Is(f.op.Err, redisx.ErrTimeout) }) {
+		for _, f := range rest {
+			f.unreadable = false
+		}
+		j.node.bus.Store().Forget(opsOf(rest))
+	}
 	return rest
+}
+
+func opsOf[K comparable, V any](flights []*flight[K, V]) []*remote.Op {
+	ops := make([]*remote.Op, len(flights))
+	for i, f := range flights {
+		ops[i] = &f.op
+	}
+	return ops
 }
 
 // proceed deals with the flights that the first read did not end.

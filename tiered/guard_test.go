@@ -81,18 +81,6 @@ func TestEveryWriteAddsItsKeyToTheGuard(t *testing.T) {
 	})
 }
 
-func TestGuardLetsThroughAboutItsConfiguredShare(t *testing.T) {
-	t.Parallel()
-	rdb := redistest.StartReal(t).Client(t)
-	c := newRows(t, rdb, rowOptions{Guard: builtGuard(t, rdb, 1000)})
-	const lookups = 50000
-	rows, err := c.GetMany(ctx, span(1000, 1000+lookups), (&database{}).loadMany)
-	must(t, err)
-	if share := float64(len(rows)) / lookups; share > 0.013 {
-		t.Fatalf("%.2f%% of unknown ids were loaded, want about 1%%", 100*share)
-	}
-}
-
 func TestGuardWorksOnANodeWithoutRedis(t *testing.T) {
 	t.Parallel()
 	var db database

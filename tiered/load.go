@@ -56,6 +56,18 @@ func runningLoad(ctx context.Context) *load {
 	return nil
 }
 
+// release gives the load's slot back, once a load that has borrowed it has ended.
+func (l *load) release(slot *semaphore.Weighted) {
+	if l.loan.TryAcquire(1) {
+		slot.Release(1)
+		return
+	}
+	go func() {
+		_ = l.loan.Acquire(context.Background(), 1) // fails only with its context
+		slot.Release(1)
+	}()
+}
+
 func (l *load) descendsFrom(ancestor *load) bool {
 	for ; l != nil; l = l.parent {
 		if l == ancestor {
@@ -67,7 +79,8 @@ func (l *load) descendsFrom(ancestor *load) bool {
 
 // RecentlyWritten reports whether ctx belongs to a loader that runs within
 // DoubleDeleteDelay of a write to one of its keys. A database replica may not
-// have that write yet, so the loader can ask the primary.
+// have that write yet, so the loader can ask the primary. While Redis cannot
+// say which keys were written, a write to any key of the cache counts.
 func RecentlyWritten(ctx context.Context) bool {
 	l, _ := ctx.Value(loadKey{}).(*load)
 	return l != nil && l.recentlyWritten
@@ -144,7 +157,7 @@ func (j fetch[K, V]) run(ctx context.Context, l *load, flights []*flight[K, V], 
 			err = &PanicError{value, debug.Stack()}
 		}
 		l.returned.Store(true)
-		slot.Release(1)
+		l.release(slot)
 		j.counters.loadTime.Add(int64(mono.Now().Sub(began)))
 		endSpan(err)
 		if !inTime() {

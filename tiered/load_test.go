@@ -222,3 +222,25 @@ func TestLoaderAskingForItsOwnKeyGetsAnError(t *testing.T) {
 		errorSays(t, receive(t, startGet(c, 0, circular)).err, "itself loading")
 	})
 }
+
+func TestLentSlotStaysTakenAfterItsLenderHasGivenUp(t *testing.T) {
+	t.Parallel()
+	var db database
+	c := newRows(t, nil, rowOptions{MaxLoads: 1})
+	g := newGate(t)
+	impatient, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	outer := startGet(c, 1, func(ctx context.Context, _ int) (row, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer context.AfterFunc(impatient, cancel)()
+		return c.Get(ctx, 2, gated(g, db.load))
+	})
+	g.await(t)
+	giveUp()
+	equal(t, "the outer read's error", receive(t, outer).err, context.Canceled)
+
+	next := startGet(c, 3, db.load)
+	redistest.Eventually(t, "the next load waits", func() bool { return c.Stats().QueuedLoads == 1 })
+	g.open()
+	equal(t, "the next read", versionFrom(t, next), 1)
+}

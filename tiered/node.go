@@ -73,8 +73,9 @@ func (n *Node) Delete(ctx context.Context, targets ...Target) error {
 	})
 }
 
-// Shutdown closes the node's caches, and retries pending invalidations until
-// none is left or ctx ends. The error is [ErrDeferred] if any was left.
+// Shutdown closes the node's caches, waits for running writes, and retries
+// pending invalidations until none is left or ctx ends. The error is
+// [ErrDeferred] if any was left.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.closeCaches()
 	return n.bus.Shutdown(ctx)

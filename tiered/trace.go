@@ -16,6 +16,7 @@ type Tracer interface {
 
 // Span describes a piece of work. It holds no key, since keys may be private.
 type Span struct {
+	// Operation is the kind of work.
 	Operation Operation
 	// Cache is empty for Node.Update and Node.Delete.
 	Cache string

@@ -106,11 +106,7 @@ func (c *Cache[K, V]) set(ctx context.Context, count int, values iter.Seq2[K, V]
 // setStep is an invalidation that takes leases, then a fill like any other. So
 // a copy of either that lands late cannot bring an old value back.
 func (c *Cache[K, V]) setStep(ctx context.Context, flights []*flight[K, V], results []encoded[V]) error {
-	ops := make([]*remote.Op, len(flights))
-	for i, f := range flights {
-		ops[i] = &f.op
-	}
-	return c.scope.Set(ctx, ops, func() {
+	return c.scope.Set(ctx, opsOf(flights), func() {
 		for _, f := range flights {
 			f.shard.mu.Lock()
 			c.begin(f, true)

@@ -243,7 +243,7 @@ func TestAnErrorOfTheLibraryNamesTheToolOnce(t *testing.T) {
 
 func TestADeleteThatRedisDoesNotTakeFails(t *testing.T) {
 	c, _, server := startSingle(t, itemOptions{})
-	must(t, server.Client(t).ConfigSet(t.Context(), "min-replicas-to-write", "1").Err())
+	do(t, server, "ACL SETUSER default -set")
 	c.run(exitFailure, words("delete items 1"), "run this again")
 	server.Freeze()
 	c.run(exitFailure, words("delete items 1 --timeout 100ms"), server.Addr)

@@ -6,7 +6,7 @@
 --
 -- Actions: n renews, s stores the item, d drops the value, and k keeps the old
 -- value, with the time of the next attempt after the lease in the item. Action
--- o is d for a lease of which the caller knows only the token.
+-- o only ends a lease, of which the caller knows just the token.
 --
 -- The answer for a key is the settle time that cuts its life short, 0 if there
 -- is none, or nil if the server is full. A refusal is -1, or minus the settle
@@ -88,6 +88,9 @@ for run = #KEYS + 2, #ARGV, 4 do
           result = store(key, v, item, cleared)
         elseif action == 'k' then
           result = keep(key, v, item, cleared)
+        elseif action == 'o' and byte(v, KIND) ~= KIND_NONE then
+          beginWriting()
+          call('SETRANGE', key, LEASE_UNTIL - 1, ZERO .. '\0')
         else
           drop(key, v, 0)
         end

@@ -60,6 +60,11 @@ var mutants = []mutant{
 		"single-outages", "P[12347]",
 	},
 	{
+		"glance-check", "remote/glance.go",
+		"vouched && isPlainHit(op.Key, entries[i], at.Epoch, state[1+len(r.claims)+table], g.clock, received)", "len(entries) > i && isUntaggedValue(entries[i])",
+		"single-restarts", "P[123478]",
+	},
+	{
 		"lease-wait", "remote/scripts/acquire.lua",
 		"if heldByOther(v, cleared) then", "if false then",
 		"single-outages", "P5",
