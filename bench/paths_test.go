@@ -105,6 +105,7 @@ func localHit[K comparable, V any](b *testing.B, lib library, s setup, data data
 		row := next()
 		reads[i] = read{data.key(row), f.of(row).get}
 	}
+	spread(b, warmers(b, data), s.rows, f.read)
 	await(b, "every row to be in the local tier", func() bool {
 		before := f.localMisses() + db.loads.Load()
 		spread(b, warmers(b, data), s.rows, f.read)
