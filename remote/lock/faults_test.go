@@ -9,8 +9,18 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redistest"
 )
+
+func TestGrantThatArrivesLateEndsBeforeItsFirstRenewal(t *testing.T) {
+	rdb, _ := start(t)
+	l := newLocker(t, rdb, long)
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	startHold(&request{keys: job, locker: l}, &claim{cancel: cancel}, 1, mono.Now().Add(time.Millisecond))
+	awaitLoss(t, ctx)
+}
 
 func TestLostRepliesChangeNoResult(t *testing.T) {
 	rdb, proxy := start(t)
@@ -99,6 +109,17 @@ func TestHolderThatIsCutOffStopsBeforeAnotherEnters(t *testing.T) {
 	take(t, newLocker(t, rdb, long), "job")
 	is(t, context.Cause(held.Context()), ErrLost)
 	is(t, held.Release(t.Context()), ErrLost)
+}
+
+func TestLeaseEndsWhileItsFirstRenewalHangs(t *testing.T) {
+	_, proxy := start(t)
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1})
+	defer func() { _ = rdb.Close() }()
+	l := newLocker(t, rdb, short)
+	l.options.RedisTimeout = time.Hour // only the lease's timer can end the wait
+	held := take(t, l, "job")
+	proxy.Blackhole(redistest.All)
+	awaitLoss(t, held.Context())
 }
 
 func TestReleaseWakesTheNextWaiter(t *testing.T) {

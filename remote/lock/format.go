@@ -4,6 +4,7 @@ import (
 	_ "embed" // for the scripts
 	"hash/crc32"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -45,8 +46,8 @@ var (
 	//go:embed lua/mark_done.lua
 	markDoneSource string
 
-	acquireScript  = newScript(lineSource + acquireSource)
-	releaseScript  = newScript(lineSource + releaseSource)
+	acquireScript  = newScript(withLine(acquireSource))
+	releaseScript  = newScript(withLine(releaseSource))
 	renewScript    = newScript(renewSource)
 	isDoneScript   = newScript(isDoneSource)
 	markDoneScript = newScript(markDoneSource)
@@ -55,3 +56,7 @@ var (
 type script struct{ source, hash string }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
+
+func withLine(source string) string {
+	return strings.Replace(source, "--include line.lua", lineSource, 1)
+}

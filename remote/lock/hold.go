@@ -34,14 +34,29 @@ func startHold(r *request, c *claim, fence uint64, expires mono.Time) *hold {
 	h := &hold{request: r, fence: fence, expires: expires, claims: []*claim{c}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.expiry = time.AfterFunc(expires.Sub(mono.Now()), func() { _ = h.checkLease() })
+	period := l.options.Lease / 3
 	if !l.options.FixedLease {
-		h.watchdog = lease.Renew(l.options.Lease/3, h.renew)
+		h.watchdog = lease.Renew(period, h.renew)
+	}
+	// Most holds end before their first renewal, which can set this timer in time.
+	if h.watchdog == nil || expires.Sub(mono.Now()) <= period {
+		h.watchExpiry()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.holds[h] = struct{}{}
 	return h
+}
+
+// watchExpiry sets the timer that ends the hold with its lease. The caller has locked h.mu.
+func (h *hold) watchExpiry() {
+	switch left := h.expires.Sub(mono.Now()); {
+	case h.ended != nil:
+	case h.expiry == nil:
+		h.expiry = time.AfterFunc(left, func() { _ = h.checkLease() })
+	default:
+		h.expiry.Reset(left)
+	}
 }
 
 // join adds a nested claim, unless the hold has ended.
@@ -100,7 +115,9 @@ func (h *hold) end(cause error) {
 		return
 	}
 	h.ended = cause
-	h.expiry.Stop()
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
 	if h.watchdog != nil {
 		h.watchdog.Stop()
 	}
@@ -118,6 +135,9 @@ func (h *hold) end(cause error) {
 // renew extends the lease, trying for as long as the present one lasts.
 func (h *hold) renew() (again bool) {
 	l := h.locker
+	h.mu.Lock()
+	h.watchExpiry()
+	h.mu.Unlock()
 	_ = persist(l.open, mono.Never, func() error { // the error is kept in renewErr
 		if h.checkLease() != nil {
 			return nil
@@ -132,7 +152,7 @@ func (h *hold) renew() (again bool) {
 		h.renewErr = err
 		if err == nil && h.ended == nil {
 			h.expires = sent.Add(l.options.trusted())
-			h.expiry.Reset(h.expires.Sub(mono.Now()))
+			h.watchExpiry()
 		}
 		return err
 	})

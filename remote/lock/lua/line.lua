@@ -1,4 +1,5 @@
--- Shared by acquire.lua and release.lua, which follow this text.
+-- Shared by acquire.lua and release.lua, which include it where there
+-- may be a line, so that a free lock does not pay for building the function.
 
 -- Returns the waiter whose turn it is, dropping those ahead who stopped asking.
 local function first(line, places, now)
