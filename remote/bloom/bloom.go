@@ -80,21 +80,36 @@ func (f *Filter[K]) lookUp(ctx context.Context, hashes []hash, maybe []bool) err
 	if err != nil || out.rolledBack {
 		return err
 	}
-	var layouts [shardCount]layout
-	var blocks [shardCount][]string
+	var replies [shardCount]lookupReply
 	for i, r := range requests {
 		if l, ok := parseLayout(out.results[i][0]); ok {
-			layouts[r.shard], blocks[r.shard] = l, out.results[i][1:]
+			replies[r.shard] = lookupReply{l, out.results[i][1], out.results[i][2:]}
 		}
 	}
 	for i, h := range hashes {
-		if s := h.shard(); len(blocks[s]) > 0 {
-			block := blocks[s][0]
-			maybe[i] = len(block) != blockBytes || h.isIn(block, layouts[s])
-			blocks[s] = blocks[s][1:]
-		}
+		reply := &replies[h.shard()]
+		block := reply.nextBlock(h)
+		maybe[i] = len(block) != blockBytes || h.isIn(block, reply.layout)
 	}
 	return nil
+}
+
+// lookupReply is one shard's whole bitmap, or else the blocks of its keys in order.
+type lookupReply struct {
+	layout layout
+	bitmap string
+	blocks []string
+}
+
+// nextBlock returns the block of the shard's next key, h. It is short if Redis lacks it.
+func (r *lookupReply) nextBlock(h hash) (block string) {
+	switch {
+	case len(r.blocks) > 0:
+		block, r.blocks = r.blocks[0], r.blocks[1:]
+	case r.bitmap != "" && int64(len(r.bitmap)) == int64(r.layout.blocks)*blockBytes:
+		block = r.bitmap[int(h.selector()%r.layout.blocks)*blockBytes:][:blockBytes]
+	}
+	return block
 }
 
 // Add adds keys to the filter, and to a rebuild that any node is running. Call

@@ -23,6 +23,7 @@ func TestOnEveryTopology(t *testing.T) {
 	t.Parallel()
 	properties := map[string]func(*testing.T, func() redis.UniversalClient){
 		"NodesShareOneFilter":               nodesShareOneFilter,
+		"BatchSizeChangesNoAnswer":          batchSizeChangesNoAnswer,
 		"UnbuiltFilterSaysMaybe":            unbuiltFilterSaysMaybe,
 		"SizeInRedisOverridesOptions":       sizeInRedisOverridesOptions,
 		"EvictionDeniesNoKey":               evictionDeniesNoKey,
@@ -55,6 +56,27 @@ func nodesShareOneFilter(t *testing.T, newClient func() redis.UniversalClient) {
 	wantMaybe(t, a, others)
 	wantDenied(t, a, rows, inserted)
 	wantKeys(t, a, stateKey, bitsKey)
+}
+
+// A large batch reads whole bitmaps, and a single key only its block.
+func batchSizeChangesNoAnswer(t *testing.T, newClient func() redis.UniversalClient) {
+	f := built(t, newClient())
+	if f.layout.blocks <= 4 {
+		t.Fatalf("even one key would read all %d blocks", f.layout.blocks)
+	}
+	check := func(ids []int, want func(*testing.T, *Filter[int], ...[]int)) {
+		want(t, f, slices.Repeat(ids, int(f.layout.blocks)))
+		for _, id := range ids {
+			want(t, f, []int{id})
+		}
+	}
+	check(rows, wantMaybe)
+	check(absent, wantDenied)
+
+	evict(t, f, bitsKey, 0)
+	shortened := f.store.shards[1].keys[bitsKey]
+	must(t, f.store.rdb.Set(t.Context(), shortened, f.store.rdb.GetRange(t.Context(), shortened, 0, 99).Val(), 0).Err())
+	check(rows, wantMaybe)
 }
 
 func unbuiltFilterSaysMaybe(t *testing.T, newClient func() redis.UniversalClient) {

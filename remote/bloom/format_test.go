@@ -95,12 +95,16 @@ func TestClientSideCacheIsNotUsed(t *testing.T) {
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}})
 	defer func() { must(t, rdb.Close()) }()
 	reader := open(t, rdb)
+	lookUp := func() {
+		wantDenied(t, reader, slices.Repeat(inserted, 10)) // reads six whole shards
+		wantDenied(t, reader, inserted[:1])                // reads one block
+	}
 	for range 3 {
-		wantDenied(t, reader, inserted)
+		lookUp()
 	}
 	must(t, admin.ConfigResetStat(t.Context()).Err())
-	wantDenied(t, reader, inserted)
-	if !strings.Contains(admin.Info(t.Context(), "commandstats").Val(), "cmdstat_getrange:calls=60,") {
+	lookUp()
+	if !strings.Contains(admin.Info(t.Context(), "commandstats").Val(), "cmdstat_getrange:calls=7,") {
 		t.Error("a repeated lookup did not read every block from Redis")
 	}
 	must(t, writer.Add(t.Context(), inserted...))

@@ -29,7 +29,7 @@ var (
 	//go:embed lua/rebuild.lua
 	rebuildSource string
 
-	lookupScript  = script{redis.NewScript(preludeSource + lookupSource), 2, 1}
+	lookupScript  = script{redis.NewScript(preludeSource + lookupSource), 2, 2}
 	addScript     = script{redis.NewScript(preludeSource + addSource), 3, 0}
 	statsScript   = script{redis.NewScript(preludeSource + statsSource), 3, 4}
 	rebuildScript = script{redis.NewScript(preludeSource + rebuildSource), 5, 1}
