@@ -22,11 +22,11 @@ func (sentOnce) NoRetry() bool { return true }
 
 // run runs a script at most once. Its keys come first in keysAndArgs.
 func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ...any) (int64, error) {
-	reply, err := redisx.WithinOn(ctx, &l.callers, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
+	call := func(ctx context.Context, rdb redis.UniversalClient) (int64, error) {
 		send := func(command, script string) (int64, error) {
 			cmd := redis.NewIntCmd(ctx, slices.Concat([]any{command, script, keyCount}, keysAndArgs)...)
 			cmd.SetFirstKeyPos(3)
-			err := l.rdb.Process(ctx, sentOnce{cmd})
+			err := rdb.Process(ctx, sentOnce{cmd})
 			return cmd.Val(), err
 		}
 		reply, err := send("evalsha", s.hash)
@@ -34,6 +34,16 @@ func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ..
 			return send("eval", s.source)
 		}
 		return reply, err
+	}
+	if l.timed != nil && ctx.Done() == nil {
+		// Nobody can cancel this call, as in a release, so it needs no other
+		// goroutine: the socket's deadline and this one for the pool end it.
+		ctx, cancel := context.WithTimeout(ctx, l.options.RedisTimeout)
+		defer cancel()
+		return call(ctx, l.timed)
+	}
+	reply, err := redisx.WithinOn(ctx, &l.callers, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
+		return call(ctx, l.rdb)
 	})
 	if cluster, ok := l.rdb.(*redis.ClusterClient); ok && err != nil && ctx.Err() == nil && passing(err) {
 		cluster.ReloadState(ctx) // the master may have been replaced

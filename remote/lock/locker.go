@@ -29,6 +29,7 @@ import (
 // and a process needs only one.
 type Locker struct {
 	rdb           redis.UniversalClient
+	timed         *redis.Client // rdb with RedisTimeout on its sockets; nil for Cluster, which has no such setting
 	options       Options
 	prefix        string
 	channelPrefix string
@@ -61,6 +62,9 @@ func New(rdb redis.UniversalClient, namespace string, options Options) (*Locker,
 	l := &Locker{
 		rdb: rdb, options: options, prefix: prefix, channelPrefix: prefix + "wake:", id: rand.Text(),
 		holds: map[*hold]struct{}{},
+	}
+	if client, ok := rdb.(*redis.Client); ok {
+		l.timed = client.WithTimeout(options.RedisTimeout)
 	}
 	l.open, l.close = context.WithCancelCause(context.Background())
 	return l, nil
