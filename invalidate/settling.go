@@ -38,14 +38,16 @@ type tagSettles struct {
 	last  mono.Time
 }
 
-func settleSlot(tag string) uint32 { return crc32.ChecksumIEEE([]byte(tag)) % tagSlots }
+const settleSlots = 1 << 12
+
+func settleSlot(tag string) uint32 { return crc32.ChecksumIEEE([]byte(tag)) % settleSlots }
 
 func (t *tagSettles) note(inv *remote.Invalidation) {
 	if inv.Reach != remote.OneTag || inv.Delay <= 0 {
 		return
 	}
 	if t.slots == nil {
-		t.slots = make([]mono.Time, tagSlots)
+		t.slots = make([]mono.Time, settleSlots)
 	}
 	settles, slot := mono.Now().Add(inv.Delay), &t.slots[settleSlot(inv.Name)]
 	*slot, t.last = max(*slot, settles), max(t.last, settles)
