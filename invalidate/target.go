@@ -81,9 +81,10 @@ func Tags(tags ...string) Target {
 }
 
 // Guarded returns the target with its keys also added to a cache's guard. A
-// Publisher that inserts rows needs it, or the guard would hide them.
+// Publisher that inserts rows needs it, or the guard would hide them. A nil
+// guard is none.
 func (t Target) Guarded(guard Guard) Target {
-	if v := reflect.ValueOf(guard); v.Kind() == reflect.Pointer && !v.IsNil() {
+	if v := reflect.ValueOf(guard); guard == nil || v.Kind() == reflect.Pointer && !v.IsNil() {
 		t.guard = guard
 	} else {
 		t.err = errors.Join(t.err, fmt.Errorf("a guard must be a non-nil pointer, which this %T is not", guard))

@@ -1,6 +1,12 @@
 package remote
 
-import "sync"
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/mono"
+)
 
 // maxOrphans bounds the list. A lease left out of it ends by itself after LeaseTime.
 const maxOrphans = 4096
@@ -9,8 +15,13 @@ const maxOrphans = 4096
 // the call that took or ended them went unanswered. Giving them back as soon as
 // Redis answers again spares their keys' readers the wait.
 type orphans struct {
-	mu  sync.Mutex
-	ops []*Op
+	mu   sync.Mutex
+	list []orphan
+}
+
+type orphan struct {
+	op    *Op
+	noted mono.Time
 }
 
 // add notes the leases of a failed request. Token is what it would have leased with.
@@ -18,8 +29,8 @@ func (o *orphans) add(failed []*Op, token string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, op := range failed {
-		if op.action != Peek && op.action != renew && op.action != disown && len(o.ops) < maxOrphans {
-			o.ops = append(o.ops, op.orphan(token))
+		if op.action != Peek && op.action != renew && op.action != disown && len(o.list) < maxOrphans {
+			o.list = append(o.list, orphan{op.orphan(token), mono.Now()})
 		}
 	}
 }
@@ -46,12 +57,21 @@ func (s *Store) Forget(ops []*Op) {
 	s.Do(orphans)
 }
 
+// releaseOrphans runs after each heartbeat. The unanswered call may land after
+// the release, so that is repeated until the call is too late to take a lease.
 func (s *Store) releaseOrphans(p *Partition) {
-	p.orphans.mu.Lock()
-	ops := p.orphans.ops
-	p.orphans.ops = nil
-	p.orphans.mu.Unlock()
+	var ops []*Op
+	o := &p.orphans
+	o.mu.Lock()
+	o.list = slices.DeleteFunc(o.list, func(old orphan) bool {
+		ops = append(ops, old.op.orphan(""))
+		return mono.Now().Sub(old.noted) > s.leaseDeadline()+s.opts.Timeout
+	})
+	o.mu.Unlock()
 	if len(ops) > 0 {
 		s.Do(ops)
 	}
 }
+
+// leaseDeadline is how late a call may land and still take a lease.
+func (s *Store) leaseDeadline() time.Duration { return 2 * s.opts.Timeout }

@@ -45,7 +45,7 @@ func newRequest(sc *script, p *Partition, keys, args int) *request {
 func (r *request) add(args ...any) { r.args = append(r.args, args...) }
 
 func (r *request) endKeys(s *Store) {
-	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, 2*s.opts.Timeout)
+	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, s.leaseDeadline())
 	r.claims = claims
 	r.add(positions, numbers)
 }

@@ -90,6 +90,7 @@ func TestALeaseThatLandsLateHoldsUpNoReader(t *testing.T) {
 	n.get(1)
 	gate.Await()
 	gate.Bypass()
+	n.awaitConfirmed() // its first attempt to give the lease back comes too early
 	land(t, w, gate)
 	finishesWithin(t, recoveryTime, "a peer's read", func() error {
 		_, err := peer.rows.Get(ctx, 1, peer.load)
