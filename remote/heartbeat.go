@@ -59,11 +59,15 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 		}
 		requests[i] = r
 	}
+	err := s.knock(ctx, beats[0].Partition)
 	sent := mono.Now()
-	received, err := redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) (mono.Time, error) {
-		s.send(ctx, requests)
-		return mono.Now(), nil
-	})
+	var received mono.Time
+	if err == nil {
+		received, err = redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) (mono.Time, error) {
+			s.send(ctx, requests)
+			return mono.Now(), nil
+		})
+	}
 	failed := false
 	for i, b := range beats {
 		if b.Err = err; err == nil {

@@ -47,6 +47,27 @@ func (s *Store) ByMaster(ctx context.Context) [][]*Partition {
 	return [][]*Partition{s.partitions}
 }
 
+// knock returns ErrTimeout if a Cluster master whose breaker is open is still
+// silent. A heartbeat that is given up on keeps its connection for the client's
+// ReadTimeout, so a run of them would drain the pool. This call keeps none.
+func (s *Store) knock(ctx context.Context, p *Partition) error {
+	c, ok := s.rdb.(cluster)
+	if !ok || !p.Down() {
+		return nil
+	}
+	_, err := redisx.Within(ctx, s.opts.Timeout, func(ctx context.Context) (string, error) {
+		master, err := c.MasterForKey(ctx, p.stateKey)
+		if err != nil {
+			return "", err
+		}
+		return master.WithTimeout(2 * s.opts.Timeout).Ping(ctx).Result()
+	})
+	if errors.Is(err, redisx.ErrTimeout) {
+		return err
+	}
+	return nil // any other failure is the heartbeat's to meet
+}
+
 // recoverFrom helps the client back to a partition's master after a failed heartbeat.
 func (s *Store) recoverFrom(failure error, p *Partition) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)

@@ -151,7 +151,7 @@ func TestCachingResumesOnClusterAfterABlackHole(t *testing.T) {
 	writer.change(1, byDelete)
 	time.Sleep(maxStaleness)
 	n.expectCurrent("on the cut-off node", 1)
-	time.Sleep(maxStaleness) // heartbeats that were given up on pile up in the client's pools
+	time.Sleep(2 * maxStaleness) // heartbeats that were given up on pile up in the client's pools
 	for _, proxy := range proxies {
 		proxy.Heal()
 	}
