@@ -4,6 +4,7 @@ package option
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -30,7 +31,7 @@ func Required[T number](p *Problems, name string, value *T, fallback T) {
 		*value = fallback
 	case *value == Off:
 		p.Add("%s cannot be Off", name)
-	case !(*value > 0): // NaN too
+	case *value < 0 || math.IsNaN(float64(*value)):
 		p.Add("%s is %v, and must be positive", name, *value)
 	}
 }
