@@ -121,7 +121,8 @@ func localHit[K comparable, V any](b *testing.B, lib library, s setup, data data
 			return err
 		}
 	}, nil)
-	expectShare(b, "local misses", f.localMisses()-misses, t.calls, 0, 0)
+	// The second delete of another tag costs a read where it shares a slot with a row's.
+	expectShare(b, "local misses", f.localMisses()-misses, t.calls, 0, 1e-5)
 	expectShare(b, "loads", db.loads.Load()-loads, t.calls, 0, 0)
 	f.expectRow(b, s.rows-1)
 }

@@ -155,9 +155,10 @@ type ScopeOptions struct {
 // Scope is one cache's share of the bus.
 type Scope struct {
 	clearedAt atomic.Int64
-	strict    atomic.Bool  // it waits for peers, by its own option or another node's
-	_         [64]byte     // keeps the next field off the line that every hit reads
-	writtenAt atomic.Int64 // when any of its keys last was
+	tagFences *[tagSlots]atomic.Int64 // nil unless it has tags
+	strict    atomic.Bool             // it waits for peers, by its own option or another node's
+	_         [64]byte                // keeps the next field off the line that every hit reads
+	writtenAt atomic.Int64            // when any of its keys last was
 
 	bus   *Bus
 	table *remote.Table
@@ -170,7 +171,7 @@ func (b *Bus) Join(name string, opts ScopeOptions) (*Scope, error) {
 	adopted := b.peers.isStrict(s.table.Name())
 	s.strict.Store(adopted || opts.WaitForPeers && !b.localOnly)
 	if opts.Tagged {
-		b.fences.enableTags()
+		s.tagFences = b.fences.enableTags()
 	}
 	taken := false
 	b.changeScopes(func(scopes map[string]*Scope) {

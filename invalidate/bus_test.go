@@ -55,7 +55,9 @@ func join(t *testing.T, b *Bus, name string) *cache {
 	return c
 }
 
-func (c *cache) fetch(tags ...string) Stamp { return c.Describe(c.Stamp(c.Key("1")), tags, true) }
+func (c *cache) fetch(tags ...string) *Stamp {
+	return new(c.Describe(c.Stamp(c.Key("1"), mono.Now()), tags, true))
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()

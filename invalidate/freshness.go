@@ -2,6 +2,7 @@ package invalidate
 
 import (
 	"hash/maphash"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,48 +17,59 @@ import (
 type Stamp struct {
 	born   mono.Time
 	origin *origin
+	tags   [4]tagSlot // the first few, where a hit finds them at no cost
 }
 
-// origin is shared by all untagged entries of a partition.
+// origin is shared by the entries of a partition, but for those with many tags.
 type origin struct {
 	view *view
 	// unleased is set if Redis did not vouch for the value, which therefore no
 	// confirmation extends.
 	unleased bool
-	tags     []*atomic.Int64
+	moreTags []tagSlot
 }
 
-// Stamp marks the start of a fetch. Take it before the fetch is sent.
-func (s *Scope) Stamp(key remote.Key) Stamp {
-	return Stamp{s.bus.fences.now(), &s.bus.views[key.Partition().Index].leased}
+// Stamp marks the start of a fetch, no earlier than now. Take it before the fetch is sent.
+func (s *Scope) Stamp(key remote.Key, now mono.Time) Stamp {
+	return Stamp{born: s.bus.fences.after(now), origin: &s.bus.views[key.Partition().Index].leased}
 }
 
 // Describe completes a stamp with what the fetch found out.
 func (s *Scope) Describe(st Stamp, tags []string, leased bool) Stamp {
 	v := st.origin.view
 	unleased := !leased && !s.bus.localOnly
-	switch {
-	case len(tags) > 0 && s.opts.Tagged:
-		st.origin = &origin{v, unleased, s.bus.fences.forTags(tags)}
-	case unleased:
+	if unleased {
 		st.origin = &v.unleased
+	}
+	if !s.opts.Tagged {
+		return st
+	}
+	if extra := len(tags) - len(st.tags); extra > 0 {
+		st.origin = &origin{v, unleased, make([]tagSlot, 0, extra)}
+	}
+	for i, tag := range tags {
+		if slot := s.bus.fences.slot(tag); i < len(st.tags) {
+			st.tags[i] = slot
+		} else {
+			st.origin.moreTags = append(st.origin.moreTags, slot)
+		}
 	}
 	return st
 }
 
 // HeapBytes returns the memory that the stamp alone keeps alive.
 func (st Stamp) HeapBytes() int64 {
-	if st.origin.tags == nil {
+	if st.origin.moreTags == nil {
 		return 0
 	}
-	return int64(unsafe.Sizeof(*st.origin)) + int64(cap(st.origin.tags))*int64(unsafe.Sizeof(st.origin))
+	return int64(unsafe.Sizeof(*st.origin)) + int64(cap(st.origin.moreTags))*int64(unsafe.Sizeof(noTag))
 }
 
 // Current reports whether what st describes may be served at now. Read the
 // clock before looking the entry up.
-func (s *Scope) Current(st Stamp, now mono.Time) bool {
+func (s *Scope) Current(st *Stamp, now mono.Time) bool {
 	v := st.origin.view
-	if int64(st.born) <= max(v.resetAt.Load(), s.clearedAt.Load()) || st.Fenced() {
+	if int64(st.born) <= max(v.resetAt.Load(), s.clearedAt.Load()) || st.tags[0] != noTag && s.Fenced(st) {
 		return false
 	}
 	opts := &s.bus.opts
@@ -78,13 +90,14 @@ func (s *Scope) Current(st Stamp, now mono.Time) bool {
 }
 
 // Fenced reports whether one of the stamp's tags was invalidated after its fetch began.
-func (st Stamp) Fenced() bool {
-	for _, tag := range st.origin.tags {
-		if int64(st.born) <= tag.Load() {
-			return true
-		}
+func (s *Scope) Fenced(st *Stamp) bool {
+	if st.tags[0] == noTag {
+		return false
 	}
-	return false
+	fences, born := s.tagFences, int64(st.born)
+	raised := func(slot tagSlot) bool { return born <= fences[slot%tagSlots].Load() }
+	return raised(everyTag) || raised(st.tags[0]) || raised(st.tags[1]) || raised(st.tags[2]) || raised(st.tags[3]) ||
+		st.origin.moreTags != nil && slices.ContainsFunc(st.origin.moreTags, raised)
 }
 
 // TagsMovedSince reports whether any tag was invalidated after st's fetch began.
@@ -119,57 +132,65 @@ func (w *window) extend(until mono.Time) {
 // each other a read from Redis, which knows them apart.
 const tagSlots = 1 << 14
 
+// tagSlot is a place in that table.
+type tagSlot uint16
+
+const (
+	noTag    tagSlot = iota // never raised
+	everyTag                // stands for more tags than could be remembered
+	firstTag
+)
+
 // fences outdate entries in bulk: an entry is served only if it was born after
 // the fences of its partition, its cache and its tags.
 type fences struct {
 	mu     sync.Mutex
 	latest atomic.Int64
 
-	seed     maphash.Seed
-	tags     *[tagSlots]atomic.Int64
-	everyTag atomic.Int64
-	anyTag   atomic.Int64
+	seed   maphash.Seed
+	tags   *[tagSlots]atomic.Int64
+	anyTag atomic.Int64
 }
 
-// now is later than every fence so far and no later than any to come, even
-// where the clock is coarse.
-func (f *fences) now() mono.Time { return max(mono.Now(), mono.Time(f.latest.Load()+1)) }
+// after returns a time from now on that is later than every fence so far and no
+// later than any to come, even where the clock is coarse.
+func (f *fences) after(now mono.Time) mono.Time { return max(now, mono.Time(f.latest.Load()+1)) }
 
 func (f *fences) raise(fences ...*atomic.Int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	at := int64(f.now())
+	at := int64(f.after(mono.Now()))
 	f.latest.Store(at)
 	for _, fence := range fences {
 		fence.Store(at)
 	}
 }
 
-func (f *fences) enableTags() {
+func (f *fences) enableTags() *[tagSlots]atomic.Int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.tags == nil {
 		f.seed, f.tags = maphash.MakeSeed(), new([tagSlots]atomic.Int64)
 	}
+	return f.tags
 }
 
-func (f *fences) slot(tag string) *atomic.Int64 { return &f.tags[maphash.String(f.seed, tag)%tagSlots] }
-
-func (f *fences) forTags(tags []string) []*atomic.Int64 {
-	slots := append(make([]*atomic.Int64, 0, 1+len(tags)), &f.everyTag)
-	for _, tag := range tags {
-		slots = append(slots, f.slot(tag))
-	}
-	return slots
+func (f *fences) slot(tag string) tagSlot {
+	return max(firstTag, tagSlot(maphash.String(f.seed, tag)%tagSlots))
 }
 
-func (f *fences) raiseTag(tag string) {
+func (f *fences) raiseTag(item remote.Item) {
 	f.mu.Lock()
 	enabled := f.tags != nil
 	f.mu.Unlock()
-	if enabled {
-		f.raise(&f.anyTag, f.slot(tag))
+	if !enabled {
+		return
 	}
+	slot := everyTag
+	if item.Reach == remote.OneTag {
+		slot = f.slot(item.Name)
+	}
+	f.raise(&f.anyTag, &f.tags[slot])
 }
 
 // apply carries out one invalidation on this node.
@@ -189,9 +210,7 @@ func (b *Bus) apply(item remote.Item) {
 			b.fences.raise(&s.clearedAt)
 			s.opts.Listener.Cleared()
 		}
-	case remote.OneTag:
-		b.fences.raiseTag(item.Name)
-	case remote.EveryTag:
-		b.fences.raise(&b.fences.anyTag, &b.fences.everyTag)
+	case remote.OneTag, remote.EveryTag:
+		b.fences.raiseTag(item)
 	}
 }

@@ -129,11 +129,12 @@ func (j fetch[K, V]) standInFromLocal(f *flight[K, V]) bool {
 	now := mono.Now()
 	old := j.local.peek(f.op.Key.Text())
 	if f.op.Status != remote.Unavailable && f.op.Status != remote.Absent || old == nil || old.more == nil || old.more.missing ||
-		old.more.keep <= now || !j.scope.Current(old.stamp, now) {
+		old.more.keep <= now || !j.scope.Current(&old.stamp, now) {
 		return false
 	}
 	failures := old.more.failures.Load()
-	f.item = item[V]{old.stamp, min(old.more.keep, j.retryAfter(int(failures))), &more{keep: old.more.keep, standIn: true}, old.value}
+	fresh := min(old.more.keep, j.retryAfter(int(failures)))
+	f.item = item[V]{stamp: old.stamp, more: &more{fresh: fresh, keep: old.more.keep, standIn: true}, value: old.value}
 	f.item.more.refresh.Store(int64(mono.Never))
 	f.item.more.failures.Store(failures + 1)
 	return true

@@ -113,7 +113,7 @@ func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (lea
 	now := mono.Now()
 	other := s.current[place.Text()]
 	// A queued load without a lease has read nothing yet, so it cannot be old.
-	if other != nil && other.joinable && loads && (other.queue != nil && other.queue.unleased || c.scope.Current(other.stamp, now)) {
+	if other != nil && other.joinable && loads && (other.queue != nil && other.queue.unleased || c.scope.Current(&other.stamp, now)) {
 		w.flight, w.joined, w.doubt = other, now, c.scope.TagsMovedSince(other.stamp)
 		return false
 	}
@@ -130,7 +130,7 @@ func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (lea
 // stores its result locally. It retires any other of its key.
 func (c *Cache[K, V]) begin(f *flight[K, V], register bool) {
 	s := f.shard
-	f.stamp = c.scope.Stamp(f.op.Key)
+	f.stamp = c.scope.Stamp(f.op.Key, mono.Now())
 	s.running++
 	if register {
 		if s.current == nil {

@@ -18,13 +18,15 @@ import (
 // the codec, so that it is the same on every node and from either tier.
 type item[V any] struct {
 	stamp invalidate.Stamp
-	fresh mono.Time
-	more  *more // nil for a plain value, which keeps the entry small
+	// Until plain, a hit takes no more than copying the value.
+	plain mono.Time
+	more  *more // nil for most values, which keeps the entry small
 	value V
 }
 
 type more struct {
 	refresh  atomic.Int64
+	fresh    mono.Time
 	keep     mono.Time
 	failures atomic.Int32
 	missing  bool // the row does not exist
@@ -32,14 +34,14 @@ type more struct {
 	fromSet  bool
 }
 
-// special reports whether a hit takes more than copying the value.
-func (m *more) special(now mono.Time) bool {
-	return m.missing || m.standIn || m.refresh.Load() <= int64(now)
+func (it *item[V]) expired(now mono.Time) bool {
+	return now >= it.plain && (it.more == nil || now >= it.more.fresh)
 }
 
+// keep returns until when the item may stand in for a failing loader.
 func (it *item[V]) keep() mono.Time {
 	if it.more == nil {
-		return it.fresh
+		return it.plain
 	}
 	return it.more.keep
 }
@@ -56,14 +58,17 @@ type content[V any] struct {
 
 // setItem makes ct the flight's result.
 func (c *Cache[K, V]) setItem(f *flight[K, V], ct *content[V], leased bool) {
-	f.item = item[V]{stamp: c.scope.Describe(f.stamp, ct.tags, leased), fresh: ct.life.Fresh, value: ct.value}
+	f.item = item[V]{stamp: c.scope.Describe(f.stamp, ct.tags, leased), plain: ct.life.Fresh, value: ct.value}
 	refreshes := c.opts.RefreshAfter > 0 && !ct.missing && !ct.standIn
 	if refreshes || ct.missing || ct.standIn || ct.fromSet || ct.life.Keep > ct.life.Fresh {
-		f.item.more = &more{keep: ct.life.Keep, missing: ct.missing, standIn: ct.standIn, fromSet: ct.fromSet}
+		f.item.more = &more{fresh: ct.life.Fresh, keep: ct.life.Keep, missing: ct.missing, standIn: ct.standIn, fromSet: ct.fromSet}
 		if !refreshes {
 			ct.life.Refresh = mono.Never
 		}
 		f.item.more.refresh.Store(int64(ct.life.Refresh))
+		if f.item.plain = min(ct.life.Fresh, ct.life.Refresh); ct.missing || ct.standIn {
+			f.item.plain = 0
+		}
 	}
 }
 

@@ -184,7 +184,7 @@ func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V]) (began mono.T
 		f.shard.mu.Lock()
 		f.load, f.queue = l, nil
 		if !leased {
-			f.stamp = j.scope.Stamp(f.op.Key) // the value will be as young as its load
+			f.stamp = j.scope.Stamp(f.op.Key, began) // the value will be as young as its load
 		}
 		f.shard.mu.Unlock()
 		f.settles = f.op.Lease.Settles()

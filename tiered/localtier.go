@@ -44,23 +44,27 @@ func (t *localTier[K, V]) init(keys *keytext.Format[K], maxBytes, maxEntries int
 
 // hit returns the item for key if it may be served at now, and counts the hit.
 func (t *localTier[K, V]) hit(scope *invalidate.Scope, key K, now mono.Time) *item[V] {
-	if t.byKey != nil {
-		return hitIn(t.byKey, scope, key, now)
+	if t.byKey == nil {
+		return t.hitByText(scope, key, now)
 	}
-	if t.byText != nil {
-		if text, err := t.keys.Text(key); err == nil {
-			return hitIn(t.byText, scope, text, now)
-		}
-	}
-	return nil
-}
-
-func hitIn[L comparable, V any](cache *local.Cache[L, item[V]], scope *invalidate.Scope, key L, now mono.Time) *item[V] {
-	e := cache.Peek(key)
-	if e == nil || now >= e.Value.fresh || !scope.Current(e.Value.stamp, now) {
+	e := t.byKey.Peek(key)
+	if e == nil || e.Value.expired(now) || !scope.Current(&e.Value.stamp, now) {
 		return nil
 	}
-	cache.Touch(e)
+	t.byKey.Touch(e)
+	return &e.Value
+}
+
+func (t *localTier[K, V]) hitByText(scope *invalidate.Scope, key K, now mono.Time) *item[V] {
+	if t.byText == nil {
+		return nil
+	}
+	text, err := t.keys.Text(key)
+	e := t.byText.Peek(text)
+	if err != nil || e == nil || e.Value.expired(now) || !scope.Current(&e.Value.stamp, now) {
+		return nil
+	}
+	t.byText.Touch(e)
 	return &e.Value
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/invalidate"
 )
 
 // Get returns the value for key: from the local tier, else from Redis, else
@@ -21,7 +22,7 @@ import (
 func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	now := mono.Now()
 	it := c.local.hit(c.scope, key, now)
-	if it == nil || it.more != nil && it.more.special(now) {
+	if it == nil || now >= it.plain {
 		if load == nil {
 			var zero V
 			return zero, errNoLoader
@@ -102,8 +103,8 @@ type want[K comparable, V any] struct {
 
 // cameTooLateFor reports whether a flight's result was outdated before the want
 // joined it. That depends on its tags, which are known only when it ends.
-func (w *want[K, V]) cameTooLateFor(f *flight[K, V]) bool {
-	return w.doubt && f.item.stamp.Fenced() || f.settles != 0 && f.settles <= w.joined
+func (w *want[K, V]) cameTooLateFor(f *flight[K, V], scope *invalidate.Scope) bool {
+	return w.doubt && scope.Fenced(&f.item.stamp) || f.settles != 0 && f.settles <= w.joined
 }
 
 func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load loader[K, V]) (V, error) {
@@ -143,7 +144,7 @@ func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K
 			continue
 		}
 		w.flight = nil
-		if w.err = f.await(ctx); w.err == nil && first && w.cameTooLateFor(f) {
+		if w.err = f.await(ctx); w.err == nil && first && w.cameTooLateFor(f, c.scope) {
 			again = true
 			continue
 		}

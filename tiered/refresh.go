@@ -21,7 +21,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, wants []want[K, V], load l
 			continue
 		}
 		refresh := &w.item.more.refresh
-		if due := refresh.Load(); due <= int64(now) && now < w.item.fresh && refresh.CompareAndSwap(due, int64(now.Add(refreshRecheck))) {
+		if due := refresh.Load(); due <= int64(now) && !w.item.expired(now) && refresh.CompareAndSwap(due, int64(now.Add(refreshRecheck))) {
 			if f := c.beginRefresh(w.key, w.item); f != nil {
 				flights = append(flights, f)
 			}
