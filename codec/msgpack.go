@@ -81,6 +81,7 @@ func (c *msgpackCodec[V]) Decode(data []byte) (v V, err error) {
 	if err := s.reader.end(); err != nil {
 		return v, err
 	}
+	s.reader.texts.flush()
 	v = s.value
 	c.release(s)
 	return v, nil

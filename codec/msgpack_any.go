@@ -128,6 +128,7 @@ func (r *reader) nilOrExtendedAny() (held any, err error) {
 func (r *reader) anyAs(place int) (any, error) {
 	held := reflect.New(reflect.TypeOf(anyTypes[place])).Elem()
 	err := anyPlans[place].read(r, held)
+	r.texts.flush()
 	return held.Interface(), err
 }
 

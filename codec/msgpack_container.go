@@ -184,6 +184,7 @@ func (m mapPlan) read(r *reader, v reflect.Value) error {
 		if err := m.elem.read(r, elem); err != nil {
 			return err
 		}
+		r.texts.flush()
 		v.SetMapIndex(key, elem)
 	}
 	if v.Len() != n {

@@ -83,6 +83,9 @@ func (r *reader) integer() (bits uint64, negative bool, err error) {
 	code := r.peek()
 	if code == msgpcode.Nil {
 		return 0, false, errNil
+	} else if code <= msgpcode.PosFixedNumHigh {
+		r.rest = r.rest[1:]
+		return uint64(code), false, nil
 	}
 	n, err := r.DecodeInt64()
 	return uint64(n), n < 0 && code != msgpcode.Uint64, err
@@ -108,7 +111,7 @@ func writeString(w *writer, v reflect.Value) error { return w.EncodeString(v.Str
 
 func readString(r *reader, v reflect.Value) error {
 	data, err := r.bytes()
-	v.SetString(string(data))
+	r.texts.add((*string)(v.Addr().UnsafePointer()), data)
 	return err
 }
 

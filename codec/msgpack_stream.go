@@ -57,6 +57,7 @@ type reader struct {
 	*msgpack.Decoder
 	rest  []byte
 	depth int
+	texts texts
 
 	// unclaimed is the data not yet promised to the elements of some slice or
 	// map. Nested headers cannot each claim the same bytes, so memory grows no
@@ -128,8 +129,11 @@ func (r *reader) take(n int) ([]byte, error) {
 
 // bytes consumes a string or binary value, and returns it without copying.
 func (r *reader) bytes() ([]byte, error) {
-	if r.peek() == msgpcode.Nil {
+	if code := r.peek(); code == msgpcode.Nil {
 		return nil, errNil
+	} else if msgpcode.IsFixedString(code) {
+		r.rest = r.rest[1:]
+		return r.take(int(code & msgpcode.FixedStrMask))
 	}
 	n, err := r.DecodeBytesLen()
 	if err != nil {

@@ -6,14 +6,15 @@ import (
 )
 
 // Sizer returns a function that estimates the heap bytes reachable from a V,
-// not counting the V itself. It takes each string, slice and pointer to own
-// its allocation and each map to have been made for its length, as they do in
-// a decoded value.
+// not counting the V itself. It takes each slice, pointer and run of adjacent
+// strings to own its allocation, and each map to have been made for its length,
+// as they do in a decoded value.
 func Sizer[V any]() func(*V) int64 {
 	l := layoutOf(reflect.TypeFor[V]())
 	return func(v *V) int64 {
 		var s sizer
 		s.add(l, unsafe.Pointer(v))
+		s.endText()
 		return s.bytes
 	}
 }
@@ -22,6 +23,25 @@ func Sizer[V any]() func(*V) int64 {
 type sizer struct {
 	bytes int64
 	seen  map[identity]struct{}
+
+	// The last run of strings that lie end to end.
+	textEnd, textBytes uintptr
+}
+
+func (s *sizer) addString(text string) {
+	if text == "" {
+		return
+	}
+	start := uintptr(unsafe.Pointer(unsafe.StringData(text)))
+	if start != s.textEnd {
+		s.endText()
+	}
+	s.textEnd, s.textBytes = start+uintptr(len(text)), s.textBytes+uintptr(len(text))
+}
+
+func (s *sizer) endText() {
+	s.bytes += allocated(s.textBytes, false)
+	s.textBytes = 0
 }
 
 // add counts what the value at p refers to.
@@ -31,7 +51,7 @@ func (s *sizer) add(l *layout, p unsafe.Pointer) {
 		at := unsafe.Add(p, r.offset)
 		switch r.kind {
 		case reflect.String:
-			s.bytes += allocated(uintptr(len(*(*string)(at))), false)
+			s.addString(*(*string)(at))
 		case reflect.Array:
 			s.addEach(r.elem, at, r.typ.Len())
 		case reflect.Slice:
