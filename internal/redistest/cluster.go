@@ -55,19 +55,24 @@ func StartCluster(t testing.TB, replicas int, args ...string) *Cluster {
 }
 
 // nodesFile describes the finished cluster, which saves forming it by gossip.
+//
+// Without its shard id, a Valkey node leaves itself out of CLUSTER SHARDS. A
+// replica's epoch is 0, since a takeover keeps an epoch that is already the
+// highest, and the old master would then win the tie.
 func (c *Cluster) nodesFile(self *Server) string {
 	var file strings.Builder
 	for i, node := range c.nodes {
 		shard := i % clusterMasters
-		flags, master, slots := "slave", nodeID(shard), ""
+		flags, master, epoch, slots := "slave", nodeID(shard), 0, ""
 		if i == shard {
-			flags, master = "master", "-"
+			flags, master, epoch = "master", "-", shard+1
 			slots = fmt.Sprintf(" %d-%d", shard*clusterSlots/clusterMasters, (shard+1)*clusterSlots/clusterMasters-1)
 		}
 		if node == self {
 			flags = "myself," + flags
 		}
-		fmt.Fprintf(&file, "%s %s@%d %s %s 0 0 %d connected%s\n", nodeID(i), node.Addr, node.port+busOffset, flags, master, shard+1, slots)
+		fmt.Fprintf(&file, "%s %s@%d,,shard-id=%s %s %s 0 0 %d connected%s\n",
+			nodeID(i), node.Addr, node.port+busOffset, nodeID(shard), flags, master, epoch, slots)
 	}
 	fmt.Fprintf(&file, "vars currentEpoch %d lastVoteEpoch 0\n", clusterMasters)
 	return file.String()

@@ -1,7 +1,9 @@
 package redistest
 
 import (
+	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,6 +107,31 @@ func TestClusterFailoverLosesOnlyWhatTheReplicaMissed(t *testing.T) {
 		t.Fatal("the old master was not the replica")
 	}
 	awaitValue(t, c.Client(t), "k", "replicated")
+}
+
+// The last master starts with the highest epoch, which its replica must still outbid.
+func TestClusterFailoverReplacesTheMasterWithTheHighestEpoch(t *testing.T) {
+	t.Parallel()
+	c := StartCluster(t, 1)
+	if next := c.Failover(c.Owner(clusterSlots - 1)); c.Owner(clusterSlots-1) != next {
+		t.Fatal("the replica did not take over the slots")
+	}
+}
+
+func TestEveryClusterNodeTellsClientsOfEveryMaster(t *testing.T) {
+	t.Parallel()
+	c := StartCluster(t, 0)
+	for _, seed := range c.Addrs {
+		rdb := closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{seed}}))
+		var masters atomic.Int32
+		must(t, rdb.ForEachMaster(t.Context(), func(context.Context, *redis.Client) error {
+			masters.Add(1)
+			return nil
+		}))
+		if masters.Load() != clusterMasters {
+			t.Errorf("%s tells of %d masters", seed, masters.Load())
+		}
+	}
 }
 
 func TestMovedSlotKeepsItsKeys(t *testing.T) {
