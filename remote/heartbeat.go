@@ -59,7 +59,10 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 		}
 		requests[i] = r
 	}
-	err := s.knock(ctx, beats[0].Partition)
+	var err error
+	if p := beats[0].Partition; p.Down() {
+		err = s.masters.Knock(ctx, p.stateKey)
+	}
 	sent := mono.Now()
 	var received mono.Time
 	if err == nil {
@@ -83,7 +86,7 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 		}
 	}
 	if failed {
-		go s.recoverFrom(err, beats[0].Partition)
+		go s.masters.Recover(err, beats[0].Partition.stateKey)
 	}
 }
 

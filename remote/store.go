@@ -11,7 +11,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,7 +41,7 @@ type Store struct {
 	nonces     atomic.Uint64
 	partitions []*Partition
 	glances    bool
-	silences   sync.Map // the hook of each Cluster master that has timed out
+	masters    *redisx.Masters
 
 	// Invalidations have their own lane, so that large values never hold them up.
 	values        lane[*Op]
@@ -75,6 +74,7 @@ func Open(rdb redis.UniversalClient, namespace string, opts Options) (*Store, er
 	s := &Store{
 		rdb:        rdb,
 		opts:       opts,
+		masters:    redisx.NewMasters(rdb, opts.Timeout),
 		prefix:     "tc:" + redisx.Escape(namespace) + ":",
 		id:         hex.EncodeToString(id),
 		writerSlot: crc32.ChecksumIEEE(id) % writerSlots,

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,24 +15,21 @@ import (
 
 // sentOnce is a command that go-redis does not resend. A hidden resend would
 // make a release look lost, and leave a first copy on its way unknown to us.
-type sentOnce struct{ *redis.IntCmd }
+type sentOnce struct{ *redis.Cmd }
 
 func (sentOnce) NoRetry() bool { return true }
 
 // run runs a script at most once. Its keys come first in keysAndArgs.
-func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ...any) (int64, error) {
+func (l *Locker) run(ctx context.Context, s *redisx.Script, keyCount int, keysAndArgs ...any) (int64, error) {
+	c := s.Call(keyCount, len(keysAndArgs)-keyCount)
+	c.Add(keysAndArgs...)
 	call := func(ctx context.Context, rdb redis.UniversalClient) (int64, error) {
-		send := func(command, script string) (int64, error) {
-			cmd := redis.NewIntCmd(ctx, slices.Concat([]any{command, script, keyCount}, keysAndArgs)...)
-			cmd.SetFirstKeyPos(3)
-			err := rdb.Process(ctx, sentOnce{cmd})
-			return cmd.Val(), err
+		var err error
+		redisx.SendCalls([]*redisx.Call{&c}, func([]*redisx.Call) { err = rdb.Process(ctx, sentOnce{c.Command(ctx)}) })
+		if err != nil {
+			return 0, err
 		}
-		reply, err := send("evalsha", s.hash)
-		if err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
-			return send("eval", s.source)
-		}
-		return reply, err
+		return c.Cmd.Int64()
 	}
 	if l.timed != nil && ctx.Done() == nil {
 		// Nobody can cancel this call, as in a release, so it needs no other
@@ -45,8 +41,8 @@ func (l *Locker) run(ctx context.Context, s script, keyCount int, keysAndArgs ..
 	reply, err := redisx.WithinOn(ctx, &l.callers, l.options.RedisTimeout, func(ctx context.Context) (int64, error) {
 		return call(ctx, l.rdb)
 	})
-	if cluster, ok := l.rdb.(*redis.ClusterClient); ok && err != nil && ctx.Err() == nil && passing(err) {
-		cluster.ReloadState(ctx) // the master may have been replaced
+	if err != nil && ctx.Err() == nil && passing(err) {
+		go l.masters.Recover(err, keysAndArgs[0].(string))
 	}
 	return reply, err
 }

@@ -2,6 +2,7 @@ package lock
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -207,6 +208,27 @@ func TestFailoverKeepsAReplicatedLockAndNeverLowersAFence(t *testing.T) {
 		check(t, func() redis.UniversalClient { return c.Client(t) },
 			func() { c.DetachReplicas(master) }, func() { c.Failover(master); master.Stop() })
 	})
+}
+
+// A client that asked the frozen master for the slot map would wait there for good.
+// It picks a node at random, so several clients try.
+func TestLockersFollowAFailoverFromAFrozenClusterMaster(t *testing.T) {
+	t.Parallel()
+	c := redistest.StartCluster(t, 1)
+	lockers := make([]*Locker, 6)
+	for i := range lockers {
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: slices.Clone(c.Addrs), ReadTimeout: time.Hour})
+		t.Cleanup(func() { _ = rdb.Close() })
+		lockers[i] = warmUp(t, newLocker(t, rdb, impatient))
+	}
+	c.Owner(c.Slot(job.holder())).Freeze()
+	ctx, results := bounded(t), make(chan error, len(lockers))
+	for _, l := range lockers {
+		go func() { results <- l.Do(ctx, job.name, func(context.Context) error { return nil }) }()
+	}
+	for range lockers {
+		is(t, <-results, nil)
+	}
 }
 
 func TestFullServerStillReleasesAndMarksJobsDone(t *testing.T) {

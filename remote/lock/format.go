@@ -1,12 +1,11 @@
 package lock
 
 import (
-	_ "embed" // for the scripts
+	"embed"
 	"hash/crc32"
 	"strconv"
-	"strings"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // shards is the number of Cluster hash tags, and of fence counters, in a
@@ -32,31 +31,17 @@ func (k keys) done() string             { return k.prefix + "done:" + k.name }
 func (k keys) counter() string          { return k.prefix + "fence" }
 func (k keys) gone(token string) string { return k.prefix + "gone:" + token }
 
-var (
-	//go:embed lua/line.lua
-	lineSource string
-	//go:embed lua/acquire.lua
-	acquireSource string
-	//go:embed lua/release.lua
-	releaseSource string
-	//go:embed lua/renew.lua
-	renewSource string
-	//go:embed lua/is_done.lua
-	isDoneSource string
-	//go:embed lua/mark_done.lua
-	markDoneSource string
+//go:embed lua/*.lua
+var scriptFiles embed.FS
 
-	acquireScript  = newScript(withLine(acquireSource))
-	releaseScript  = newScript(withLine(releaseSource))
-	renewScript    = newScript(renewSource)
-	isDoneScript   = newScript(isDoneSource)
-	markDoneScript = newScript(markDoneSource)
+var (
+	acquireScript  = newScript("acquire")
+	releaseScript  = newScript("release")
+	renewScript    = newScript("renew")
+	isDoneScript   = newScript("is_done")
+	markDoneScript = newScript("mark_done")
 )
 
-type script struct{ source, hash string }
-
-func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
-
-func withLine(source string) string {
-	return strings.Replace(source, "--include line.lua", lineSource, 1)
+func newScript(name string) *redisx.Script {
+	return redisx.NewScript(redisx.ReadLua(scriptFiles, "lua/"+name+".lua"))
 }

@@ -30,6 +30,7 @@ import (
 type Locker struct {
 	rdb           redis.UniversalClient
 	timed         *redis.Client // rdb with RedisTimeout on its sockets; nil for Cluster, which has no such setting
+	masters       *redisx.Masters
 	options       Options
 	prefix        string
 	channelPrefix string
@@ -61,7 +62,7 @@ func New(rdb redis.UniversalClient, namespace string, options Options) (*Locker,
 	prefix := "tc:" + redisx.Escape(namespace) + ":lock:"
 	l := &Locker{
 		rdb: rdb, options: options, prefix: prefix, channelPrefix: prefix + "wake:", id: rand.Text(),
-		holds: map[*hold]struct{}{},
+		masters: redisx.NewMasters(rdb, options.RedisTimeout), holds: map[*hold]struct{}{},
 	}
 	if client, ok := rdb.(*redis.Client); ok {
 		l.timed = client.WithTimeout(options.RedisTimeout)

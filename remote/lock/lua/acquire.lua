@@ -11,7 +11,7 @@ if call('EXISTS', holder, line, gone) > 0 then
   if call('EXISTS', gone) == 1 then
     return 0
   end
-  --include line.lua
+  --include line
   local owner, turn = call('GET', holder), first(line, places, now)
   if owner ~= token and (owner or (turn and turn ~= token)) then
     if placeMs ~= '0' then

@@ -14,7 +14,7 @@ if gone then
   call('SET', gone, '', 'PX', goneMs)
 end
 if call('EXISTS', line) == 1 then
-  --include line.lua
+  --include line
   call('ZREM', line, token)
   call('ZREM', places, token)
   local time = call('TIME')
