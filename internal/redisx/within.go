@@ -79,12 +79,22 @@ func (cs *Callers) take() *caller {
 	}
 	c := &caller{make(chan func(), 1), make(chan struct{}, 1), time.NewTimer(time.Hour)}
 	go func() {
+		growStack(0)
 		for call := range c.calls {
 			call()
 			c.returned <- struct{}{}
 		}
 	}()
 	return c
+}
+
+// growStack takes a new goroutine's stack to go-redis's depth in one step, while
+// there is nothing on it to copy. The index keeps the compiler from dropping the array.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	return frame[i]
 }
 
 func (cs *Callers) keep(c *caller) {
