@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -89,6 +91,66 @@ func BenchmarkPut(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkMiss reads through a full cache and stores each key that misses. An
+// operation is one such Put, with the hits that came before it.
+func BenchmarkMiss(b *testing.B) {
+	cycle := make([]int32, 50_000)
+	for i := range cycle {
+		cycle[i] = int32(i)
+	}
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 1e6)
+	skewed := make([]int32, 1<<23)
+	for i := range skewed {
+		skewed[i] = int32(zipf.Uint64())
+	}
+	for _, load := range []struct {
+		name     string
+		limits   Options
+		requests []int32
+	}{
+		{"cycle/256 KiB", Options{MaxBytes: 256 << 10}, cycle},
+		{"cycle/500 entries", Options{MaxEntries: 500}, cycle},
+		{"zipf/500 entries", Options{MaxEntries: 500}, skewed},
+		{"zipf/100,000 entries", Options{MaxEntries: 100_000}, skewed},
+	} {
+		for _, callers := range []int{1, 64} {
+			b.Run(fmt.Sprintf("%s/callers=%d", load.name, callers), func(b *testing.B) {
+				benchmarkMiss(b, load.limits, load.requests, callers)
+			})
+		}
+	}
+}
+
+func benchmarkMiss(b *testing.B, limits Options, requests []int32, callers int) {
+	c := newCache[int64, [12]int64](b, limits)
+	var taken atomic.Int64
+	run := func(puts int) {
+		const turn = 100 // requests that a caller takes at a time
+		for puts > 0 {
+			first := int(taken.Add(turn)) % (len(requests) / turn * turn)
+			for _, key := range requests[first : first+turn] {
+				if e := c.Peek(int64(key)); e != nil {
+					c.Touch(e)
+					continue
+				}
+				c.Put(int64(key), [12]int64{}, 250, time.Hour)
+				puts--
+			}
+		}
+	}
+	run(500_000)
+	before := c.Stats().Hits
+	b.ReportAllocs()
+	b.ResetTimer()
+	var running sync.WaitGroup
+	for range callers {
+		running.Go(func() { run(b.N / callers) })
+	}
+	running.Wait()
+	hits := float64(c.Stats().Hits - before)
+	b.ReportMetric(100*hits/(hits+float64(b.N)), "hit%")
 }
 
 func BenchmarkDeleteAbsent(b *testing.B) {

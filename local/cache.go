@@ -61,8 +61,7 @@ type Cache[K comparable, V any] struct {
 
 	_ [cacheLine]byte // keeps writers off the lines that readers use
 
-	// mu is the only lock. Ristretto's goroutines never take it, so its holder
-	// may wait for them.
+	// mu is the only lock. Its holder never waits for ristretto.
 	mu      sync.Mutex
 	policy  policy[K, V]
 	sweeper sweeper
@@ -88,7 +87,7 @@ func New[K comparable, V any](opts Options) (*Cache[K, V], error) {
 		sweeper:    sweeper{due: mono.Never},
 	}
 	c.table.clear()
-	c.policy = policy[K, V]{limits: opts, table: &c.table, background: &c.background, admitted: firstAdmitted}
+	c.policy = policy[K, V]{limits: opts, table: &c.table, background: &c.background}
 	return c, nil
 }
 
@@ -140,6 +139,13 @@ func (c *Cache[K, V]) store(e *Entry[K, V], heapBytes int64, ttl time.Duration) 
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.policy.judgeIsBehind() {
+		// Writers that keep every CPU busy would otherwise starve it.
+		caughtUp := c.policy.judge.done
+		c.mu.Unlock()
+		<-caughtUp
+		c.mu.Lock()
+	}
 	if c.closed {
 		return
 	}
@@ -183,5 +189,5 @@ func (c *Cache[K, V]) Stats() Stats {
 	hits := c.hits.sum()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Stats{Hits: hits, Evictions: c.policy.evictions, Entries: c.policy.entries(), Bytes: c.policy.bytes()}
+	return Stats{Hits: hits, Evictions: c.policy.evictions, Entries: c.policy.entries, Bytes: c.policy.bytes()}
 }

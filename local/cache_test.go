@@ -103,7 +103,7 @@ func TestValueTooBigToKeepStillRemovesTheOldOne(t *testing.T) {
 func TestKeysWithOneHashStayApart(t *testing.T) {
 	const keys = 600 // enough to saturate a bucket's overflow count
 	c := newCache[int, int](t, Options{MaxEntries: keys / 2})
-	const hash = hashMark | 7
+	const hash = 7
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for step := range 4 * keys {
@@ -119,8 +119,8 @@ func TestKeysWithOneHashStayApart(t *testing.T) {
 			found++
 		}
 	}
-	if found != c.policy.entries() || found > keys/2 {
-		t.Errorf("found %d of %d entries", found, c.policy.entries())
+	if found != c.policy.entries || found > keys/2 {
+		t.Errorf("found %d of %d entries", found, c.policy.entries)
 	}
 }
 

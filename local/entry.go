@@ -8,14 +8,24 @@ import (
 	"github.com/tiercache/tiercache/internal/mono"
 )
 
-// standing is how far an entry has got towards the main region.
-type standing uint32
+// region is the queue that an entry is in. The last two make up the main region.
+type region uint8
 
 const (
-	unproven      standing = iota
-	returned               // its key was evicted lately
-	reused                 // it also had a hit, or was rewritten or invalidated
-	firstAdmitted          // and up, one for each judge; an earlier judge's counts as reused
+	window    region = iota
+	waiting          // to be offered to the judge
+	probation        // held by the judge, which may evict it
+	protected
+)
+
+// standing is how far an entry has got towards the main region.
+type standing uint8
+
+const (
+	unproven standing = iota
+	returned          // its key was evicted lately
+	reused            // it also had a hit, or was rewritten or invalidated
+	admitted          // a hand has found it in the main region
 )
 
 // Entry is one stored value. A later Put of its key makes a new Entry.
@@ -23,6 +33,7 @@ type Entry[K comparable, V any] struct {
 	// What a hit reads comes first, to share a cache line.
 	key      K
 	hit      atomic.Bool // since the policy last looked
+	region   region      // guarded by the cache's lock
 	standing standing    // guarded by the cache's lock
 
 	// Value must not be changed.
@@ -81,24 +92,4 @@ func (q *queue[K, V]) remove(e *Entry[K, V]) {
 	e.prev, e.next = nil, nil
 	q.len--
 	q.bytes -= e.bytes
-}
-
-func (q *queue[K, V]) requeue(e *Entry[K, V]) {
-	q.remove(e)
-	q.push(e)
-}
-
-// takeAll moves every entry of other to the end of q.
-func (q *queue[K, V]) takeAll(other *queue[K, V]) {
-	switch {
-	case other.len == 0:
-	case q.len == 0:
-		*q = *other
-	default:
-		q.newest.next, other.oldest.prev = other.oldest, q.newest
-		q.newest = other.newest
-		q.len += other.len
-		q.bytes += other.bytes
-	}
-	*other = queue[K, V]{}
 }

@@ -82,7 +82,7 @@ func (c *Cache[K, V]) beginSweep(now mono.Time) bool {
 		return false
 	}
 	c.sweeper.due = mono.Never
-	c.sweeper.restUntil = now.Add(max(minRest, time.Duration(c.policy.entries())*restPerEntry))
+	c.sweeper.restUntil = now.Add(max(minRest, time.Duration(c.policy.entries)*restPerEntry))
 	c.background.Add(1)
 	return true
 }

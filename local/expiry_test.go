@@ -58,12 +58,15 @@ func TestExpiredEntriesAreFreedWithoutBeingRead(t *testing.T) {
 // Ristretto alone charges for expired items until its own sweep.
 func TestExpiredEntriesGiveTheirCostBackToRistretto(t *testing.T) {
 	c := fullCache(t, 150)
-	for e := c.policy.main.oldest; e != nil; e = e.next {
-		e.expires = 0
+	putOnProbation(t, c, 40)
+	for _, r := range []region{waiting, probation, protected} {
+		for e := c.policy.regions[r].oldest; e != nil; e = e.next {
+			e.expires = 0
+		}
 	}
 	c.sweep()
-	if c.policy.main.len != 0 || c.policy.judge == nil {
-		t.Fatalf("%d entries are left in the main region", c.policy.main.len)
+	if mainLen(c) != 0 || c.policy.judge == nil {
+		t.Fatalf("%d entries are left in the main region", mainLen(c))
 	}
 	checkInvariants(t, c)
 }

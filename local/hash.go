@@ -8,10 +8,6 @@ import (
 	"unsafe"
 )
 
-// hashMark is set in every hash, which leaves zero free for endOfBatch. No
-// index or tag uses this bit.
-const hashMark = 1 << 40
-
 // hasher hashes keys under a random seed, so that nobody can choose keys that collide.
 type hasher[K comparable] struct {
 	seed     maphash.Seed
@@ -31,9 +27,9 @@ func newHasher[K comparable]() hasher[K] {
 
 func (h *hasher[K]) hash(key K) uint64 {
 	if unsafe.Sizeof(key) == 8 && h.isWord {
-		return mix(mix(*(*uint64)(unsafe.Pointer(&key))^h.wordSeed)) | hashMark
+		return mix(mix(*(*uint64)(unsafe.Pointer(&key)) ^ h.wordSeed))
 	}
-	return maphash.Comparable(h.seed, key) | hashMark
+	return maphash.Comparable(h.seed, key)
 }
 
 // goldenRatio is 2^64 divided by the golden ratio: a multiplier that spreads bits well.

@@ -49,6 +49,18 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+func mainLen[K comparable, V any](c *Cache[K, V]) int64 {
+	return c.policy.regions[probation].len + c.policy.regions[protected].len
+}
+
+// hearOut waits for the docket that is out, and returns its verdicts.
+func hearOut(j *judge) []uint64 {
+	if j.done != nil {
+		<-j.done
+	}
+	return j.verdicts()
+}
+
 // checkInvariants holds the table, the regions and ristretto to one account.
 func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 	t.Helper()
@@ -56,21 +68,25 @@ func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 	defer c.mu.Unlock()
 	p := &c.policy
 	if p.overLimit() {
-		t.Fatalf("%d entries and %d bytes exceed %+v", p.entries(), p.bytes(), p.limits)
+		t.Fatalf("%d entries and %d bytes exceed %+v", p.entries, p.bytes(), p.limits)
 	}
-	if p.judge != nil {
-		p.applyVerdicts()
-		p.judge.begin(p.judge.cache.MaxCost())
-		p.judge.cache.Wait()
-		held := p.judge.cache.MaxCost() - p.judge.cache.RemainingCost()
-		if want := p.cost(p.main.len, p.main.bytes); held != want {
-			t.Fatalf("ristretto holds a cost of %d, the main region %d", held, want)
+	var held int64
+	if j := p.judge; j != nil {
+		for _, hash := range hearOut(j) {
+			p.dismiss(hash)
 		}
+		j.send(j.cache.MaxCost())
+		hearOut(j)
+		held = j.cache.MaxCost() - j.cache.RemainingCost()
 	}
-	for _, q := range []*queue[K, V]{&p.window, &p.main} {
+	if want := p.costOf(probation); held != want {
+		t.Fatalf("ristretto holds a cost of %d, probation %d", held, want)
+	}
+	var filed, filedBytes, stored int64
+	for r, q := range p.regions {
 		var n, bytes int64
 		for e := q.oldest; e != nil; e = e.next {
-			if c.table.locate(e.hash, e).entry == nil || p.inMain(e) != (q == &p.main) {
+			if c.table.locate(e.hash, e).entry == nil || e.region != region(r) {
 				t.Fatalf("key %v is misfiled", e.key)
 			}
 			n++
@@ -79,14 +95,16 @@ func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 		if n != q.len || bytes != q.bytes {
 			t.Fatalf("a region has %d entries of %d bytes, and counts %d of %d", n, bytes, q.len, q.bytes)
 		}
+		filed += n
+		filedBytes += bytes
 	}
-	var stored int64
 	for i := range c.table.shards {
 		for range c.table.shards[i].Load().entries() {
 			stored++
 		}
 	}
-	if stored != p.entries() {
-		t.Fatalf("the table has %d entries, the regions %d", stored, p.entries())
+	if stored != filed || p.entries != filed || p.entryBytes != filedBytes {
+		t.Fatalf("the table has %d entries, the regions %d of %d bytes, the policy %d of %d",
+			stored, filed, filedBytes, p.entries, p.entryBytes)
 	}
 }

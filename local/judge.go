@@ -3,25 +3,25 @@ package local
 import (
 	"math"
 	"math/bits"
-	"runtime"
 
 	"github.com/dgraph-io/ristretto/v2"
 )
 
 const (
-	// endOfBatch is a key that no entry hashes to. It is offered last, at a cost
-	// that cannot fit, so its rejection says that the batch has been judged.
-	endOfBatch = 0
-
 	// The sketch has the next power of two above this many counters an entry.
 	countersPerEntry = 6
 
 	// Ristretto's heap: its queue and shards, a counter with its share of the
-	// doorkeeper, and the mean for an item in its two maps.
+	// doorkeeper, the mean for an item in its two maps, and the first item of a shard.
 	judgeFixedBytes = 336 << 10
 	counterBytes    = 3
 	judgeItemBytes  = 144
+	judgeShardBytes = 320
+	judgeShards     = 256
 	maxSketchBytes  = 2 * countersPerEntry * counterBytes // an entry
+
+	// Ristretto counts accesses a buffer at a time. It queues so many buffers and drops the rest.
+	queuedBuffers = 3
 
 	// neverTick is the longest pause, in seconds, that is safe to ask of
 	// ristretto's expiry ticker. No item has a TTL, so it has nothing to do.
@@ -32,21 +32,31 @@ const (
 // It holds hashes and costs but no values, so nothing that it delays, drops or
 // confuses can change what a read returns.
 //
-// It works on one batch while callers go on. Only the holder of the cache's
-// lock calls it, and never from a callback.
+// It hears one docket in the background while the next is drawn up. The
+// cache's lock guards its methods, and only close blocks.
 type judge struct {
 	cache     *ristretto.Cache[uint64, struct{}]
 	bytes     int64 // its heap, without the items
-	bufferLen int   // accesses that it counts at a time
+	bufferLen int
 
-	accesses []uint64
+	next docket
+	done chan struct{} // closed when the docket that is out has been heard; nil if none is out
+
+	// The background owns these until done is closed.
+	out    docket
+	losers []uint64
+}
+
+// docket is what the judge is told at one time.
+type docket struct {
 	departed []uint64
+	offers   []offer
+	accesses []uint64
+}
 
-	busy bool          // a batch is out
-	done chan struct{} // signalled once for each batch
-
-	// Ristretto's goroutine owns these while a batch is out.
-	rejected, evicted []uint64
+type offer struct {
+	hash uint64
+	cost int64
 }
 
 // newJudge returns a judge for a cache of about that many entries.
@@ -55,8 +65,8 @@ func newJudge(entries, batchLen int64) *judge {
 	j := &judge{
 		bytes:     judgeFixedBytes + counters*counterBytes,
 		bufferLen: int(batchLen) * visitsPerEntry / 2,
-		done:      make(chan struct{}, 1),
 	}
+	lose := func(item *ristretto.Item[struct{}]) { j.losers = append(j.losers, item.Key) }
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
 		// Ristretto rounds this up again. Asking for more would double its doorkeeper.
 		NumCounters:            counters * 5 / 6,
@@ -64,77 +74,88 @@ func newJudge(entries, batchLen int64) *judge {
 		BufferItems:            int64(j.bufferLen),
 		IgnoreInternalCost:     true,
 		TtlTickerDurationInSec: neverTick,
-		OnEvict:                func(item *ristretto.Item[struct{}]) { j.evicted = append(j.evicted, item.Key) },
-		OnReject:               j.onReject,
+		OnEvict:                lose,
+		OnReject:               lose,
 	})
 	if err != nil {
 		panic(err) // it refuses only numbers below 1
 	}
 	j.cache = cache
-	// Let its goroutines start and park. One that is still queued is not woken
-	// by end, and would lose the first accesses.
-	runtime.Gosched()
 	return j
 }
 
-func (j *judge) onReject(item *ristretto.Item[struct{}]) {
-	if item.Key == endOfBatch {
-		j.done <- struct{}{}
-		return
+// judgeItemsBytes is the heap of ristretto's maps once they have held so many items.
+func judgeItemsBytes(items int64) int64 {
+	return items*judgeItemBytes + min(items, judgeShards)*judgeShardBytes
+}
+
+// count notes an access to a key. A nil judge ignores it.
+func (j *judge) count(hash uint64) {
+	if j != nil && len(j.next.accesses) < queuedBuffers*j.bufferLen {
+		j.next.accesses = append(j.next.accesses, hash)
 	}
-	j.rejected = append(j.rejected, item.Key)
 }
 
-// count notes an access to a key, for the next batch.
-func (j *judge) count(hash uint64) { j.accesses = append(j.accesses, hash) }
+// release notes that an entry left probation.
+func (j *judge) release(hash uint64) { j.next.departed = append(j.next.departed, hash) }
 
-// release notes that an entry left the main region, for the next batch.
-func (j *judge) release(hash uint64) { j.departed = append(j.departed, hash) }
-
-// needsBatch reports whether notes have piled up. Ristretto queues only three
-// buffers of accesses and drops the rest, and its Del blocks on a full queue.
-func (j *judge) needsBatch() bool {
-	return len(j.accesses) >= j.bufferLen || len(j.departed) >= maxBatch
+// offer notes that an entry asks for a place on probation.
+func (j *judge) offer(hash uint64, cost int64) {
+	j.next.offers = append(j.next.offers, offer{hash, cost})
 }
 
-// begin starts a batch, once the last one's verdicts were taken. Ristretto's
-// queue is then empty, so no Set is dropped and no Del blocks or overtakes a Set.
-func (j *judge) begin(maxCost int64) {
-	j.rejected, j.evicted = j.rejected[:0], j.evicted[:0]
+// hasNotes reports whether enough accesses or departures have piled up to be worth sending.
+func (j *judge) hasNotes() bool {
+	return len(j.next.accesses) >= j.bufferLen || len(j.next.departed) >= maxBatch
+}
+
+// busy reports whether a docket is still being heard.
+func (j *judge) busy() bool {
+	select {
+	case <-j.done:
+		return false
+	default:
+		return j.done != nil
+	}
+}
+
+// verdicts returns the keys that were rejected or evicted, once. The judge must not be busy.
+func (j *judge) verdicts() []uint64 {
+	losers := j.losers
+	j.done, j.losers = nil, losers[:0]
+	return losers
+}
+
+// send starts the next docket, once the last one's verdicts were applied.
+func (j *judge) send(maxCost int64) {
+	j.out, j.next = j.next, docket{j.out.departed[:0], j.out.offers[:0], j.out.accesses[:0]}
+	j.done = make(chan struct{})
+	go j.hear(maxCost, j.done)
+}
+
+// hear begins with ristretto's queue empty, so no Del overtakes a Set.
+func (j *judge) hear(maxCost int64, done chan<- struct{}) {
+	defer close(done)
 	j.cache.UpdateMaxCost(max(maxCost, 1))
-	for _, hash := range j.departed {
+	for _, hash := range j.out.departed {
 		j.cache.Del(hash)
 	}
-	j.departed = j.departed[:0]
-}
-
-func (j *judge) offer(hash uint64, cost int64) {
-	j.cache.Set(hash, struct{}{}, cost)
-}
-
-// end closes the batch. The accesses go last because Go first runs the
-// goroutine that was woken last: on a busy CPU, ristretto then counts them
-// before it judges, instead of dropping them.
-func (j *judge) end() {
-	j.busy = j.cache.Set(endOfBatch, struct{}{}, math.MaxInt64)
-	for _, hash := range j.accesses {
+	for _, o := range j.out.offers {
+		for !j.cache.Set(o.hash, struct{}{}, o.cost) {
+			j.cache.Wait() // its queue is full
+		}
+	}
+	// The accesses go last because Go first runs the goroutine that was woken
+	// last: on a busy CPU, ristretto then counts them before it judges.
+	for _, hash := range j.out.accesses {
 		j.cache.Get(hash)
 	}
-	j.accesses = j.accesses[:0]
-}
-
-// verdicts returns the keys that lost in the last batch, once. It waits if
-// ristretto is behind, which is what keeps the cache within its limits.
-func (j *judge) verdicts() (rejected, evicted []uint64) {
-	if !j.busy {
-		return nil, nil
-	}
-	<-j.done
-	j.busy = false
-	return j.rejected, j.evicted
+	j.cache.Wait()
 }
 
 func (j *judge) close() {
-	j.verdicts()
+	if j.done != nil {
+		<-j.done
+	}
 	j.cache.Close()
 }

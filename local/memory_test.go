@@ -16,6 +16,12 @@ func TestLiveHeapIsNearMaxBytes(t *testing.T) {
 	t.Run("large", func(t *testing.T) {
 		checkHeap(t, 16<<20, 160, func() []byte { return make([]byte, 100<<10) })
 	})
+	for _, limit := range []int64{64 << 10, 256 << 10, minJudgedBytes - 1, minJudgedBytes} {
+		t.Run(fmt.Sprint("limit of ", limit), func(t *testing.T) {
+			checkHeap(t, limit, int(limit/100), func() [16]byte { return [16]byte{} })
+			checkHeap(t, limit, int(limit/500), func() []byte { return make([]byte, 350) })
+		})
+	}
 	t.Run("maps", func(t *testing.T) {
 		checkHeap(t, 4<<20, 3000, func() map[int]int {
 			m := map[int]int{}
@@ -42,6 +48,29 @@ func checkHeap[V any](t *testing.T, limit int64, room int, value func() V) {
 		}
 		if share := float64(liveHeap()-before) / float64(limit); share < 0.75 || share > 1.25 {
 			t.Errorf("over %d keys the heap is %.2f of MaxBytes", keys, share)
+		}
+	}
+}
+
+// The sizes lie just past a doubling of the table and the sketch, and before the next.
+func TestFullCacheOfReusedKeysTakesAtMost168BytesAnEntry(t *testing.T) {
+	for _, entries := range []int{26_000, 40_000} {
+		before := liveHeap()
+		c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
+		random := rand.New(rand.NewPCG(1, 1))
+		for step := 0; step < 15*entries || mainLen(c) < int64(entries)*9/10; step++ {
+			if step == 100*entries {
+				t.Fatalf("the main region has only %d of %d entries", mainLen(c), entries)
+			}
+			request(c, random.IntN(3*entries))
+		}
+		checkInvariants(t, c)
+		heap, s := liveHeap()-before, c.Stats()
+		if each := heap/s.Entries - 2*int64(unsafe.Sizeof(0)); each > 168 {
+			t.Errorf("%d entries take %d bytes each", entries, each)
+		}
+		if share := float64(s.Bytes) / float64(heap); share < 0.94 || share > 1.06 {
+			t.Errorf("%d entries are charged %.2f of their heap", entries, share)
 		}
 	}
 }
@@ -104,7 +133,8 @@ func BenchmarkOverhead(b *testing.B) {
 					}
 					each := float64(liveHeap()-before) / float64(c.Stats().Entries)
 					b.ReportMetric(each-float64(unsafe.Sizeof(value{})+unsafe.Sizeof(0)), "B/entry")
-					b.ReportMetric(float64(c.policy.main.len)/float64(entries), "main-share")
+					b.ReportMetric(float64(c.Stats().Bytes)/float64(c.Stats().Entries)/each, "charged/heap")
+					b.ReportMetric(float64(mainLen(c))/float64(entries), "main-share")
 					c.Close()
 				}
 			})

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"math/bits"
 	"sync/atomic"
+	"unsafe"
 )
 
 const (
@@ -11,6 +12,10 @@ const (
 	bucketSlots = 7  // with their tags, one cache line
 	maxLoad     = 6  // entries per bucket, above which a shard doubles
 	slotBytes   = 16 // the table's mean size per entry
+
+	// shrinkSlack keeps a small shard, whose count swings widely by chance, from
+	// being halved and doubled over and over.
+	shrinkSlack = 4
 
 	eachTag      = 0x0001010101010101
 	tagHighBits  = eachTag << 7
@@ -24,6 +29,7 @@ const (
 type table[K comparable, V any] struct {
 	shards [1 << shardBits]atomic.Pointer[shard[K, V]]
 	counts [1 << shardBits]int
+	bytes  int64 // of the buckets
 }
 
 // shard has a power of two of buckets, or none.
@@ -125,12 +131,13 @@ func (t *table[K, V]) remove(e *Entry[K, V]) {
 		}
 	}
 	t.counts[i]--
-	if n := len(s.buckets); n > 1 && t.counts[i] < n*maxLoad/4 {
+	if n := len(s.buckets); t.counts[i] < n*maxLoad/4-shrinkSlack {
 		t.resize(i, n/2)
 	}
 }
 
 func (t *table[K, V]) resize(i uint64, buckets int) {
+	t.bytes += int64(buckets-len(t.shards[i].Load().buckets)) * int64(unsafe.Sizeof(bucket[K, V]{}))
 	resized := &shard[K, V]{buckets: make([]bucket[K, V], buckets)}
 	for e := range t.shards[i].Load().entries() {
 		resized.insert(e)
@@ -144,6 +151,7 @@ func (t *table[K, V]) clear() {
 		t.shards[i].Store(empty)
 	}
 	clear(t.counts[:])
+	t.bytes = 0
 }
 
 func (s *shard[K, V]) bucket(hash uint64, step int) *bucket[K, V] {
