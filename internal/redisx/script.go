@@ -32,6 +32,9 @@ type Script struct {
 // NewScript does not contact Redis.
 func NewScript(source string) *Script { return &Script{source, redis.NewScript(source).Hash()} }
 
+// LoadScript is NewScript for the result of ReadLua.
+func LoadScript(files fs.FS, file string) *Script { return NewScript(ReadLua(files, file)) }
+
 // Source returns the script's text.
 func (s *Script) Source() string { return s.source }
 

@@ -64,52 +64,12 @@ func (f *Filter[K]) MayContain(ctx context.Context, keys ...K) ([]bool, error) {
 	maybe := slices.Repeat([]bool{true}, len(keys))
 	hashes, err := f.hashAll(keys)
 	for first := 0; first < len(hashes) && err == nil; first += lookupBatch {
-		err = f.lookUp(ctx, hashes[first:min(first+lookupBatch, len(hashes))], maybe[first:])
+		err = f.store.lookUp(ctx, hashes[first:min(first+lookupBatch, len(hashes))], maybe[first:])
 	}
 	if err != nil {
 		return slices.Repeat([]bool{true}, len(keys)), f.failed("look up", err)
 	}
 	return maybe, nil
-}
-
-// lookUp sets maybe to false for the hashes that Redis rules out.
-func (f *Filter[K]) lookUp(ctx context.Context, hashes []hash, maybe []bool) error {
-	defer f.store.auditIfDue()
-	requests := byShard(hashes, hash.appendSelector)
-	out, err := f.store.run(ctx, f.store.timeout, lookupScript, requests)
-	if err != nil || out.rolledBack {
-		return err
-	}
-	var replies [shardCount]lookupReply
-	for i, r := range requests {
-		if l, ok := parseLayout(out.results[i][0]); ok {
-			replies[r.shard] = lookupReply{l, out.results[i][1], out.results[i][2:]}
-		}
-	}
-	for i, h := range hashes {
-		reply := &replies[h.shard()]
-		block := reply.nextBlock(h)
-		maybe[i] = len(block) != blockBytes || h.isIn(block, reply.layout)
-	}
-	return nil
-}
-
-// lookupReply is one shard's whole bitmap, or else the blocks of its keys in order.
-type lookupReply struct {
-	layout layout
-	bitmap string
-	blocks []string
-}
-
-// nextBlock returns the block of the shard's next key, h. It is short if Redis lacks it.
-func (r *lookupReply) nextBlock(h hash) (block string) {
-	switch {
-	case len(r.blocks) > 0:
-		block, r.blocks = r.blocks[0], r.blocks[1:]
-	case r.bitmap != "" && int64(len(r.bitmap)) == int64(r.layout.blocks)*blockBytes:
-		block = r.bitmap[int(h.selector()%r.layout.blocks)*blockBytes:][:blockBytes]
-	}
-	return block
 }
 
 // Add adds keys to the filter, and to a rebuild that any node is running. Call
@@ -138,7 +98,13 @@ func (f *Filter[K]) AddText(ctx context.Context, texts ...string) error {
 func (f *Filter[K]) add(ctx context.Context, hashes []hash) error {
 	defer f.store.auditIfDue()
 	for batch := range slices.Chunk(hashes, addBatch) {
-		if _, err := f.store.run(ctx, f.store.timeout, addScript, byShard(batch, hash.appendProbe)); err != nil {
+		var requests []request
+		for shard, share := range byShard(batch) {
+			if len(share) > 0 {
+				requests = append(requests, request{shard: shard, args: []any{encode(share, hash.appendProbe)}})
+			}
+		}
+		if _, err := f.store.run(ctx, f.store.timeout, addScript, requests); err != nil {
 			return f.failed("add", err)
 		}
 	}
@@ -173,22 +139,6 @@ func (f *Filter[K]) hashAll(keys []K) ([]hash, error) {
 		hashes[i] = hashOf(text)
 	}
 	return hashes, nil
-}
-
-// byShard makes one request for each shard that has some of the hashes, with
-// their encodings in order as its argument.
-func byShard(hashes []hash, encode func(hash, []byte) []byte) []request {
-	var encoded [shardCount][]byte
-	for _, h := range hashes {
-		encoded[h.shard()] = encode(h, encoded[h.shard()])
-	}
-	requests := make([]request, 0, min(len(hashes), shardCount))
-	for shard, arg := range encoded {
-		if arg != nil {
-			requests = append(requests, request{shard, []any{arg}})
-		}
-	}
-	return requests
 }
 
 // failed names the filter and the operation in err, unless that is nil.

@@ -3,6 +3,7 @@ package bloom
 import (
 	"encoding/binary"
 	"iter"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -29,6 +30,9 @@ func (h hash) shard() int { return int(uint32(h>>32) % shardCount) }
 // selector, modulo the shard's number of blocks, is the key's block.
 func (h hash) selector() uint32 { return uint32(h) }
 
+// offset is where the key's block starts in a shard's bitmap.
+func (h hash) offset(l layout) int64 { return int64(h.selector()%l.blocks) * blockBytes }
+
 // bits yields the key's first n bit numbers: seven 9-bit fields from each output
 // of a SplitMix64 generator seeded with the hash.
 func (h hash) bits(n int) iter.Seq[uint16] {
@@ -51,7 +55,7 @@ func (h hash) bits(n int) iter.Seq[uint16] {
 
 // setIn sets the key's bits in a shard's bitmap, numbered as SETBIT numbers them.
 func (h hash) setIn(bitmap []byte, l layout) {
-	block := bitmap[int(h.selector()%l.blocks)*blockBytes:]
+	block := bitmap[h.offset(l):]
 	for bit := range h.bits(l.hashes) {
 		block[bit/8] |= 0x80 >> (bit % 8)
 	}
@@ -80,4 +84,30 @@ func (h hash) appendProbe(dst []byte) []byte {
 		dst = binary.BigEndian.AppendUint16(dst, bit)
 	}
 	return dst
+}
+
+// encode joins the encodings of hashes, of which there is at least one.
+func encode(hashes []hash, appendOne func(hash, []byte) []byte) []byte {
+	encoded := appendOne(hashes[0], nil)
+	encoded = slices.Grow(encoded, len(encoded)*(len(hashes)-1))
+	for _, h := range hashes[1:] {
+		encoded = appendOne(h, encoded)
+	}
+	return encoded
+}
+
+// byShard splits hashes, keeping their order.
+func byShard(hashes []hash) (shares [shardCount][]hash) {
+	var sizes [shardCount]int
+	for _, h := range hashes {
+		sizes[h.shard()]++
+	}
+	room := make([]hash, len(hashes))
+	for i, size := range sizes {
+		shares[i], room = room[:0], room[size:]
+	}
+	for _, h := range hashes {
+		shares[h.shard()] = append(shares[h.shard()], h)
+	}
+	return shares
 }

@@ -145,12 +145,7 @@ func statsOf(t *testing.T, f *Filter[int]) Stats {
 	return stats
 }
 
-// Indexes into a shard's keys.
-const (
-	stateKey = iota
-	bitsKey
-	nextKey
-)
+const nextKey = bitsKey + 1
 
 // wantKeys checks that each shard has exactly these keys, none of which expires.
 func wantKeys(t *testing.T, f *Filter[int], kinds ...int) {
@@ -209,7 +204,7 @@ func (*recorder) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return 
 func (r *recorder) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		err := next(ctx, cmds)
-		if name := cmds[0].Name(); name == "eval" || name == "evalsha" {
+		if name := cmds[len(cmds)-1].Name(); name == "eval" || name == "evalsha" {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.trips = append(r.trips, slices.Clone(cmds))

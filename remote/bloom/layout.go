@@ -21,6 +21,8 @@ type layout struct {
 	hashes int // bits set for each key
 }
 
+func (l layout) bytes() int64 { return int64(l.blocks) * blockBytes }
+
 // plan returns the smallest layout that holds capacity keys at the given rate.
 func plan(capacity int64, rate float64) (best layout, ok bool) {
 	best.blocks = maxBlocks + 1

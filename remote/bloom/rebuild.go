@@ -46,7 +46,7 @@ func (f *Filter[K]) Rebuild(ctx context.Context, keys iter.Seq2[K, error]) error
 	if keys == nil {
 		return f.failed("rebuild", errors.New("the sequence of keys is nil"))
 	}
-	if size := int64(f.layout.blocks) * blockBytes * shardCount; size > math.MaxInt/2 {
+	if size := f.layout.bytes() * shardCount; size > math.MaxInt/2 {
 		return f.failed("rebuild", fmt.Errorf("%d bytes are too many for a 32-bit process", size))
 	}
 	b := build{store: &f.store, layout: f.layout, lease: f.lease, id: rand.Text(), timeout: max(f.store.timeout, minRebuildTimeout)}
@@ -144,7 +144,7 @@ func (b *build) fill(ctx context.Context, hashes iter.Seq2[hash, error]) error {
 
 	var bitmaps [shardCount][]byte
 	for shard := range bitmaps {
-		bitmaps[shard] = make([]byte, int(b.layout.blocks)*blockBytes)
+		bitmaps[shard] = make([]byte, b.layout.bytes())
 	}
 	for h, err := range hashes {
 		if err != nil {
@@ -189,7 +189,7 @@ func (b *build) step(ctx context.Context, requests ...request) error {
 }
 
 func (b *build) request(shard int, step string, args ...any) request {
-	return request{shard, append([]any{step, b.id, b.tickets[shard], b.lease.Milliseconds()}, args...)}
+	return request{shard: shard, args: append([]any{step, b.id, b.tickets[shard], b.lease.Milliseconds()}, args...)}
 }
 
 func (b *build) everyShard(step string) []request {

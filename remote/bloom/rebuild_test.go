@@ -192,9 +192,7 @@ func TestResentCommandsChangeNothing(t *testing.T) {
 	rdb, other := server.Client(t), server.Client(t)
 	rdb.AddHook(&recorder{after: func(cmds []redis.Cmder) {
 		for _, cmd := range cmds { // the caller gets the second copy's reply
-			again := other.Do(context.Background(), cmd.Args()...)
-			cmd.(*redis.Cmd).SetVal(again.Val())
-			cmd.SetErr(again.Err())
+			_ = other.Process(context.Background(), cmd)
 		}
 	}})
 	f := open(t, rdb)

@@ -129,7 +129,7 @@ func TestHistoryServesIdleNodesAndStaysBounded(t *testing.T) {
 			must(t, err)
 			var requests []request
 			for _, h := range hashes {
-				requests = append(requests, request{0, []any{h.appendProbe(nil)}})
+				requests = append(requests, request{args: []any{h.appendProbe(nil)}})
 			}
 			_, err = busy.store.run(t.Context(), busy.store.timeout, addScript, requests)
 			must(t, err)

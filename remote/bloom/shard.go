@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/redisx"
 )
@@ -16,10 +17,17 @@ const (
 	maxPositions = 8
 )
 
+// Indexes into a shard's keys.
+const (
+	stateKey = iota
+	bitsKey
+)
+
 // shard is one independent part of a filter. All its keys share a Cluster slot,
 // so a script sees and changes it atomically.
 type shard struct {
-	keys []string // in the order that prelude.lua gives
+	keys    []string                // in the order that prelude.lua gives
+	edition atomic.Pointer[edition] // as of the last lookup
 
 	mu    sync.Mutex
 	known knowledge

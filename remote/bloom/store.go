@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	_ "embed" // for the scripts
+	"embed"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,29 +18,21 @@ import (
 	"github.com/tiercache/tiercache/internal/redisx"
 )
 
-var (
-	//go:embed lua/prelude.lua
-	preludeSource string
-	//go:embed lua/lookup.lua
-	lookupSource string
-	//go:embed lua/add.lua
-	addSource string
-	//go:embed lua/stats.lua
-	statsSource string
-	//go:embed lua/rebuild.lua
-	rebuildSource string
+//go:embed lua/*.lua
+var scriptFiles embed.FS
 
-	lookupScript  = script{redis.NewScript(preludeSource + lookupSource), 2, 2}
-	addScript     = script{redis.NewScript(preludeSource + addSource), 3, 0}
-	statsScript   = script{redis.NewScript(preludeSource + statsSource), 3, 4}
-	rebuildScript = script{redis.NewScript(preludeSource + rebuildSource), 5, 1}
+var (
+	lookupScript  = script{redisx.LoadScript(scriptFiles, "lua/lookup.lua"), 2, 0}
+	addScript     = script{redisx.LoadScript(scriptFiles, "lua/add.lua"), 3, 0}
+	statsScript   = script{redisx.LoadScript(scriptFiles, "lua/stats.lua"), 3, 4}
+	rebuildScript = script{redisx.LoadScript(scriptFiles, "lua/rebuild.lua"), 5, 1}
 )
 
 // auditPeriod is how often a filter in use checks all its shards for a rollback.
 const auditPeriod = time.Second
 
 type script struct {
-	*redis.Script
+	*redisx.Script
 	keys    int // how many of the shard's keys it uses
 	results int // the fewest strings that it returns after the prelude's two
 }
@@ -48,13 +41,14 @@ type script struct {
 type request struct {
 	shard int
 	args  []any
+	ahead []*redis.StringCmd // reads that go just before it, on the same connection
 }
 
 // everyShard makes the same request of all shards.
 func everyShard(args ...any) []request {
 	requests := make([]request, shardCount)
 	for i := range requests {
-		requests[i] = request{i, args}
+		requests[i] = request{shard: i, args: args}
 	}
 	return requests
 }
@@ -91,41 +85,69 @@ func (s *store) run(ctx context.Context, timeout time.Duration, sc script, reque
 	return out, err
 }
 
+// call is a request on its way.
+type call struct {
+	redisx.Call
+	request
+	sent knowledge
+}
+
 // roundTrip learns from every reply, also when others fail or its caller has left.
 func (s *store) roundTrip(ctx context.Context, sc script, requests []request) (outcome, error) {
-	sent := make([]knowledge, len(requests))
-	cmds := make([]*redis.Cmd, len(requests))
-	var failure error
-	for _, eval := range []func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd{sc.EvalSha, sc.Eval} {
-		pipe := s.rdb.Pipeline()
-		for i, r := range requests {
-			if cmds[i] == nil || redis.HasErrorPrefix(cmds[i].Err(), "NOSCRIPT") {
-				shard := &s.shards[r.shard]
-				sent[i] = shard.knowledge()
-				args := append([]any{strings.Join(sent[i].positions, ","), sent[i].discard}, r.args...)
-				cmds[i] = eval(ctx, pipe, shard.keys[:sc.keys], args...)
-			}
-		}
-		if _, failure = pipe.Exec(ctx); !redis.HasErrorPrefix(failure, "NOSCRIPT") {
-			break
-		}
-	}
-
-	out := outcome{results: make([][]string, len(requests))}
+	calls := make([]*call, len(requests))
 	for i, r := range requests {
-		reply, err := cmds[i].StringSlice()
+		shard := &s.shards[r.shard]
+		c := &call{sc.Call(sc.keys, 2+len(r.args)), r, shard.knowledge()}
+		for _, key := range shard.keys[:sc.keys] {
+			c.Add(key)
+		}
+		c.Add(strings.Join(c.sent.positions, ","), c.sent.discard)
+		c.Add(r.args...)
+		calls[i] = c
+	}
+	var failure error
+	redisx.SendCalls(calls, func(calls []*call) { failure = cmp.Or(failure, s.send(ctx, calls)) })
+
+	out := outcome{results: make([][]string, len(calls))}
+	for i, c := range calls {
+		shard := &s.shards[c.shard]
+		reply, err := c.Cmd.StringSlice()
 		if err != nil || len(reply) < 2+sc.results || len(reply[0]) < epochDigits {
-			failure = cmp.Or(failure, err, fmt.Errorf("unexpected reply for %s", s.shards[r.shard].keys[0]))
+			failure = cmp.Or(failure, err, unexpectedReply(shard))
 			continue
 		}
 		if reply[1] != "" && !out.rolledBack {
 			out.rolledBack = true
 			s.oweDiscard()
 		}
-		s.shards[r.shard].learn(sent[i], reply[0])
+		shard.learn(c.sent, reply[0])
 		out.results[i] = reply[2:]
 	}
 	return out, failure
+}
+
+func unexpectedReply(s *shard) error { return fmt.Errorf("unexpected reply for %s", s.keys[stateKey]) }
+
+// send leaves each error in its command. It returns one if reads were sent ahead
+// to a server that did not prove to be a master. No client-side cache serves a pipeline.
+func (s *store) send(ctx context.Context, calls []*call) error {
+	pipe := s.rdb.Pipeline()
+	var proof *redis.IntCmd
+	if i := slices.IndexFunc(calls, func(c *call) bool { return len(c.ahead) > 0 }); i >= 0 {
+		// This is the prelude's requireMaster. It goes first, since only the first
+		// command's refusal makes go-redis leave a demoted master.
+		proof = pipe.HDel(ctx, s.shards[calls[i].shard].keys[stateKey], "")
+	}
+	for _, c := range calls {
+		for _, read := range c.ahead {
+			_ = pipe.Process(ctx, read)
+		}
+		_ = pipe.Process(ctx, c.Command(ctx))
+	}
+	if _, _ = pipe.Exec(ctx); proof != nil {
+		return proof.Err()
+	}
+	return nil
 }
 
 func (s *store) oweDiscard() {
@@ -137,7 +159,7 @@ func (s *store) oweDiscard() {
 
 // check tells every shard what this process knows, by looking up no keys.
 func (s *store) check(ctx context.Context, timeout time.Duration) error {
-	_, err := s.run(ctx, timeout, lookupScript, everyShard(""))
+	_, err := s.run(ctx, timeout, lookupScript, everyShard("", "", 0))
 	return err
 }
 

@@ -35,13 +35,9 @@ func (k keys) gone(token string) string { return k.prefix + "gone:" + token }
 var scriptFiles embed.FS
 
 var (
-	acquireScript  = newScript("acquire")
-	releaseScript  = newScript("release")
-	renewScript    = newScript("renew")
-	isDoneScript   = newScript("is_done")
-	markDoneScript = newScript("mark_done")
+	acquireScript  = redisx.LoadScript(scriptFiles, "lua/acquire.lua")
+	releaseScript  = redisx.LoadScript(scriptFiles, "lua/release.lua")
+	renewScript    = redisx.LoadScript(scriptFiles, "lua/renew.lua")
+	isDoneScript   = redisx.LoadScript(scriptFiles, "lua/is_done.lua")
+	markDoneScript = redisx.LoadScript(scriptFiles, "lua/mark_done.lua")
 )
-
-func newScript(name string) *redisx.Script {
-	return redisx.NewScript(redisx.ReadLua(scriptFiles, "lua/"+name+".lua"))
-}

@@ -1,4 +1,5 @@
 -- ARGV[3]: for each key, a 4-byte block selector and 30 bit numbers of 2 bytes.
+--include prelude
 requireMaster()
 local probes, byte, changed = ARGV[3], string.byte, false
 

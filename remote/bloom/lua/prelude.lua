@@ -1,4 +1,4 @@
--- Runs ahead of every script, on one shard.
+-- Every script starts by including this. It works on one shard.
 -- KEYS: the state hash, the live bitmap, then the next bitmap and two scratch keys where needed.
 -- ARGV[1]: the positions that the caller has seen, separated by commas.
 -- ARGV[2]: the id of a discard to apply first, or ''.
@@ -11,8 +11,8 @@ local blockBytes = 64
 -- read, and a full server lets a script finish once it has begun to write.
 local function requireMaster() call('HDEL', state, '') end
 
-local fields = call('HMGET', state, 'position', 'live')
-local position, live, verdict = fields[1], fields[2], ''
+local fields = call('HMGET', state, 'position', 'live', 'built')
+local position, live, built, verdict = fields[1], fields[2], fields[3], ''
 
 -- Most lookups know the position already, and skip all of the following.
 -- Only they come without the next bitmap's key.
@@ -62,7 +62,7 @@ if ARGV[1] ~= position or ARGV[2] ~= '' or nextBits then
 
   if verdict ~= '' or ARGV[2] ~= '' and ARGV[2] ~= call('HGET', state, 'discard') then
     call('UNLINK', state, liveBits)
-    epoch, count, live = math.max(newEpoch, epoch + 1, now()), 0, false
+    epoch, count, live, built = math.max(newEpoch, epoch + 1, now()), 0, false, false
     call('HSET', state, 'discard', ARGV[2])
     advance()
   end

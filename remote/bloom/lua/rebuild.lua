@@ -1,8 +1,9 @@
 -- ARGV[3]: the step. ARGV[4]: the rebuild's id. ARGV[5]: its ticket for this shard.
 -- ARGV[6]: its lease in milliseconds. Any step may be resent, or arrive late.
 -- Replies with the ticket, or '' if the shard is not this rebuild's.
+--include prelude
 local step, id, ticket, lease = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local build = call('HMGET', state, 'next', 'owner', 'ticket', 'built')
+local build = call('HMGET', state, 'next', 'owner', 'ticket')
 local running = build[1] and call('EXISTS', nextBits) == 1
 local mine = running and build[2] == id
 
@@ -32,7 +33,7 @@ if step == 'abort' then
   return {position, verdict, ''}
 end
 
-if build[4] == ticket then return {position, verdict, ticket} end
+if built == ticket then return {position, verdict, ticket} end
 if not mine or build[3] ~= ticket then return {position, verdict, ''} end
 
 if step == 'commit' then

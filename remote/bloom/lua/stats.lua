@@ -1,5 +1,6 @@
 -- Replies with the layout ('' on a lost shard), the set bits in a sample of the
 -- bitmap, the sample's size in bits, and 'rebuilding' or ''.
+--include prelude
 requireMaster()
 local rebuilding = call('HGET', state, 'next') and call('EXISTS', nextBits) == 1 and 'rebuilding' or ''
 local size = call('STRLEN', liveBits)
