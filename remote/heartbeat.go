@@ -48,7 +48,7 @@ func (s *Store) Heartbeat(ctx context.Context, beats []*Beat, me Registration) {
 	for i, b := range beats {
 		r := newRequest(heartbeatScript, b.Partition, 0, 6)
 		r.endKeys(s)
-		r.add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "), layout, b.Partition.logBytes())
+		r.Add(b.Applied.String(), s.id, lifetime, strings.Join(me.Strict, " "), layout, b.Partition.logBytes())
 		r.done = func(rep reply, err error) {
 			if b.Err = err; err == nil {
 				b.Err = s.readBeat(b, rep)

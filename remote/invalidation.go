@@ -105,18 +105,18 @@ func (s *Store) invalidationRequest(invs []*Invalidation) *request {
 	r := newRequest(invalidateScript, p, keys, 8)
 	for _, inv := range invs {
 		if inv.Reach == OneKey {
-			r.add(p.prefix + inv.Name)
+			r.Add(p.prefix + inv.Name)
 		}
 	}
 	r.endKeys(s)
 	token := newToken()
-	r.add(s.id+strconv.FormatUint(s.nonces.Add(1), 36), ackFlag, items, token)
+	r.Add(s.id+strconv.FormatUint(s.nonces.Add(1), 36), ackFlag, items, token)
 	for alike := range runs(invs, func(a, b *Invalidation) bool { return a.Reach == OneKey && a.run() == b.run() }) {
 		first, run := alike[0], alike[0].run()
 		if first.Reach == OneKey {
-			r.add(run.kind, len(alike), run.millis, run.fingerprint)
+			r.Add(run.kind, len(alike), run.millis, run.fingerprint)
 		} else {
-			r.add(run.kind, string(first.Reach)+":"+first.Name, run.millis, "")
+			r.Add(run.kind, string(first.Reach)+":"+first.Name, run.millis, "")
 		}
 	}
 	r.done = func(rep reply, err error) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // Action is what an Op does. Its letter is the one that the scripts take.
@@ -27,7 +28,7 @@ const (
 	disown Action = 'o'
 )
 
-func (a Action) script() *script {
+func (a Action) script() *redisx.Script {
 	if a == Peek || a == Acquire || a == Refresh || a == Replace {
 		return acquireScript
 	}
@@ -172,20 +173,20 @@ func (s *Store) planOps(batch []*Op) (requests []*request) {
 func (s *Store) opsRequest(ops []*Op) *request {
 	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops), len(ops)+5)
 	for _, op := range ops {
-		r.add(op.Key.redisKey)
+		r.Add(op.Key.redisKey)
 	}
 	r.endKeys(s)
 	var token string
 	if r.script == acquireScript {
 		token = newToken()
-		r.add(token)
+		r.Add(token)
 	} else {
 		for _, op := range ops {
-			r.add(op.item)
+			r.Add(op.item)
 		}
 	}
 	for run := range runs(ops, sameRun) {
-		r.add(string(run[0].action), len(run), run[0].Key.table.name, run[0].Key.table.fingerprint)
+		r.Add(string(run[0].action), len(run), run[0].Key.table.name, run[0].Key.table.fingerprint)
 	}
 	r.done = func(rep reply, err error) {
 		if err == nil && (len(rep.items) == 0 || len(rep.items) > len(ops)) {

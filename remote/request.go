@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // request is one script call on one partition, or one glance at it.
@@ -18,9 +17,8 @@ type request struct {
 	// done receives the outcome, once.
 	done func(reply, error)
 
-	script *script
-	args   []any
-	cmd    *redis.Cmd
+	script *redisx.Script
+	redisx.Call
 
 	glance *glance
 }
@@ -36,41 +34,29 @@ var errBadReply = errors.New("unexpected reply from Redis")
 
 // newRequest starts a call with the partition's state as its first key. The
 // caller adds the other keys, then calls endKeys, then adds its arguments.
-func newRequest(sc *script, p *Partition, keys, args int) *request {
-	r := &request{script: sc, partition: p, args: make([]any, 0, 6+keys+args)}
-	r.add("evalsha", sc.sha, 1+keys, p.stateKey)
+func newRequest(sc *redisx.Script, p *Partition, keys, args int) *request {
+	r := &request{script: sc, partition: p, Call: sc.Call(1+keys, 2+args)}
+	r.Add(p.stateKey)
 	return r
 }
-
-func (r *request) add(args ...any) { r.args = append(r.args, args...) }
 
 func (r *request) endKeys(s *Store) {
 	claims, positions, numbers := r.partition.witness.testify(s.writerSlot, s.leaseDeadline())
 	r.claims = claims
-	r.add(positions, numbers)
+	r.Add(positions, numbers)
 }
 
 // send makes one round trip to each master concerned, and another if a master
 // has lost its scripts. It changes nothing but the requests' commands, so it
 // can be given up on.
 func (s *Store) send(ctx context.Context, requests []*request) {
-	s.process(ctx, requests)
-	var unknown []*request
-	for _, r := range requests {
-		if r.glance == nil && r.cmd.Err() != nil && redis.HasErrorPrefix(r.cmd.Err(), "NOSCRIPT") {
-			r.args = append([]any{"eval", r.script.source}, r.args[2:]...)
-			unknown = append(unknown, r)
-		}
-	}
-	if len(unknown) > 0 {
-		s.process(ctx, unknown)
-	}
+	redisx.SendCalls(requests, func(requests []*request) { s.process(ctx, requests) })
 }
 
 // process leaves each error in its command.
 func (s *Store) process(ctx context.Context, requests []*request) {
 	if r := requests[0]; len(requests) == 1 && r.glance == nil {
-		_ = s.rdb.Process(ctx, r.command(ctx))
+		_ = s.rdb.Process(ctx, r.Command(ctx))
 		return
 	}
 	pipe := s.rdb.Pipeline()
@@ -78,16 +64,10 @@ func (s *Store) process(ctx context.Context, requests []*request) {
 		if r.glance != nil {
 			_ = pipe.BatchProcess(ctx, r.glance.entries, r.glance.state)
 		} else {
-			_ = pipe.Process(ctx, r.command(ctx))
+			_ = pipe.Process(ctx, r.Command(ctx))
 		}
 	}
 	_, _ = pipe.Exec(ctx)
-}
-
-func (r *request) command(ctx context.Context) *redis.Cmd {
-	r.cmd = redis.NewCmd(ctx, r.args...)
-	r.cmd.SetFirstKeyPos(3)
-	return r.cmd
 }
 
 // deliver passes on the outcome of a request that was sent.
@@ -97,7 +77,7 @@ func (s *Store) deliver(r *request, sent, received mono.Time) {
 		s.deliverGlance(r, received)
 		return
 	}
-	items, err := r.cmd.Slice()
+	items, err := r.Cmd.Slice()
 	if err == nil && len(items) < 3 {
 		err = errBadReply
 	}
@@ -122,11 +102,11 @@ func (s *Store) deliver(r *request, sent, received mono.Time) {
 }
 
 // explain adds to a script's error which command an ACL has refused it.
-func (s *Store) explain(sc *script, err error) error {
+func (s *Store) explain(sc *redisx.Script, err error) error {
 	if !deniedPattern.MatchString(err.Error()) {
 		return err
 	}
-	command := sc.failedCommand(err.Error())
+	command := failedCommand(sc, err.Error())
 	if command == "" {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 //go:embed scripts/*.lua
@@ -22,7 +22,7 @@ var (
 
 // ExternalScript returns the Lua script with which programs in other languages
 // invalidate. Its first lines describe its keys and arguments.
-func ExternalScript() string { return newScript("external").source }
+func ExternalScript() string { return newScript("external").Source() }
 
 // leaseKeyMillis is how long a lease's key stays. That is longer than it keeps
 // others waiting, so a holder who is late can still fill if nobody took over.
@@ -54,31 +54,16 @@ var constants = map[string]any{
 	"SMALL_BYTES":     16 << 10, // up to which values are fetched many at a time
 }
 
-var (
-	includePattern  = regexp.MustCompile(`(?m)^ *--include (\w+)$`)
-	constantPattern = regexp.MustCompile(`\b[A-Z][A-Z0-9_]+\b`)
-)
+var constantPattern = regexp.MustCompile(`\b[A-Z][A-Z0-9_]+\b`)
 
-type script struct{ source, sha string }
-
-func newScript(name string) *script {
-	source := constantPattern.ReplaceAllStringFunc(include(name), func(word string) string {
+func newScript(name string) *redisx.Script {
+	source := redisx.ReadLua(scriptFiles, "scripts/"+name+".lua")
+	return redisx.NewScript(constantPattern.ReplaceAllStringFunc(source, func(word string) string {
 		if value, ok := constants[word]; ok {
 			return fmt.Sprint(value)
 		}
 		return word
-	})
-	return &script{source, redis.NewScript(source).Hash()}
-}
-
-func include(name string) string {
-	text, err := scriptFiles.ReadFile("scripts/" + name + ".lua")
-	if err != nil {
-		panic(err)
-	}
-	return includePattern.ReplaceAllStringFunc(string(text), func(line string) string {
-		return include(includePattern.FindStringSubmatch(line)[1])
-	})
+	}))
 }
 
 var (
@@ -89,8 +74,8 @@ var (
 
 // failedCommand returns the command on the line that an error names, since
 // before version 7.2 Redis does not say which one an ACL refused a script.
-func (sc *script) failedCommand(errorText string) string {
-	lines := strings.Split(sc.source, "\n")
+func failedCommand(sc *redisx.Script, errorText string) string {
+	lines := strings.Split(sc.Source(), "\n")
 	if found := linePattern.FindStringSubmatch(errorText); found != nil {
 		if n, _ := strconv.Atoi(found[1]); n > 0 && n <= len(lines) {
 			if found = commandPattern.FindStringSubmatch(lines[n-1]); found != nil {
