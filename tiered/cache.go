@@ -39,7 +39,9 @@ type Cache[K comparable, V any] struct {
 	closing sync.Once
 
 	flights   flightTable[K, V]
+	spare     sync.Pool // of flights that nobody refers to
 	slots     *semaphore.Weighted
+	running   running
 	questions questions[K]
 	counters  counters
 	sizeHint  atomic.Int64 // of the last encoded value
@@ -111,6 +113,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 func (c *Cache[K, V]) Close() error {
 	c.closing.Do(func() {
 		c.stop(ErrClosed)
+		c.running.close()
 		c.local.close()
 		c.flights.drain()
 		c.node.remove(c.name)

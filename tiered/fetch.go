@@ -52,7 +52,7 @@ func (j fetch[K, V]) start(flights []*flight[K, V]) {
 // sendReads leaves out the keys whose invalidation Redis has yet to take. They
 // come back Unavailable.
 func (j fetch[K, V]) sendReads(flights []*flight[K, V], action remote.Action) trip {
-	ops := make([]*remote.Op, 0, len(flights))
+	ops := roomForOps(flights)
 	for _, f := range flights {
 		f.op.Read(action)
 		if f.unreadable = false; !j.scope.Owes(f.op.Key) {
@@ -94,6 +94,13 @@ func (j fetch[K, V]) takeHits(flights []*flight[K, V]) (rest []*flight[K, V]) {
 		j.node.bus.Store().Forget(opsOf(rest))
 	}
 	return rest
+}
+
+func roomForOps[K comparable, V any](flights []*flight[K, V]) []*remote.Op {
+	if len(flights) == 1 {
+		return flights[0].alone[:0]
+	}
+	return make([]*remote.Op, 0, len(flights))
 }
 
 func opsOf[K comparable, V any](flights []*flight[K, V]) []*remote.Op {

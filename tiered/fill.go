@@ -18,7 +18,7 @@ const (
 // fill stores what was loaded or Set at began, and ends the flights. Their
 // callers get the result even if an invalidation has voided the lease.
 func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began mono.Time) {
-	ops := make([]*remote.Op, 0, len(flights))
+	ops := roomForOps(flights)
 	for i, f := range flights {
 		r := &results[i]
 		if !f.op.Lease.Held() {
@@ -71,7 +71,7 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 func (j fetch[K, V]) fail(flights []*flight[K, V], err error) {
 	var panicked *PanicError
 	standsIn := j.opts.StaleIfError > 0 && !j.refresh && j.ctx.Err() == nil && !errors.As(err, &panicked)
-	ops := make([]*remote.Op, 0, len(flights))
+	ops := roomForOps(flights)
 	for _, f := range flights {
 		if !f.op.Lease.Held() {
 			continue
@@ -87,7 +87,7 @@ func (j fetch[K, V]) fail(flights []*flight[K, V], err error) {
 
 	for _, f := range flights {
 		if j.refresh {
-			old := f.refreshing.more
+			old := f.refreshing
 			old.refresh.Store(int64(j.retryAfter(max(f.op.Failures, int(old.failures.Add(1))-1))))
 		}
 		if (standsIn || j.refresh) && j.keepFromRedis(f) || standsIn && j.standInFromLocal(f) {

@@ -22,9 +22,10 @@ type flight[K comparable, V any] struct {
 
 	// Owned by whoever runs the fetch, and read-only once the flight has ended.
 	op         remote.Op
-	unreadable bool      // Redis has bytes that could not be decoded
-	refreshing *item[V]  // what a refresh is to replace
-	settles    mono.Time // when a recent write ends what was loaded; zero if nothing was
+	alone      [1]*remote.Op // room for a call of op alone
+	unreadable bool          // Redis has bytes that could not be decoded
+	refreshing *more         // what a refresh is to replace
+	settles    mono.Time     // when a recent write ends what was loaded; zero if nothing was
 	item       item[V]
 	err        error
 	fromRedis  bool
@@ -32,6 +33,7 @@ type flight[K comparable, V any] struct {
 	// Guarded by shard.mu.
 	stamp    invalidate.Stamp
 	joinable bool
+	joined   bool
 	ended    bool
 	done     chan struct{} // made by the first to wait
 	queue    *queueing     // set while its load waits for a slot
@@ -96,7 +98,7 @@ func (c *Cache[K, V]) place(key K) (remote.Key, *flightShard[K, V], error) {
 
 // board gives a want a flight, an item or an error, and reports whether the
 // caller leads the flight. A caller without a loader shares no flight.
-func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (leads bool) {
+func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool, now mono.Time) (leads bool) {
 	if w.err = ctx.Err(); w.err != nil {
 		return false
 	}
@@ -110,27 +112,46 @@ func (c *Cache[K, V]) board(ctx context.Context, w *want[K, V], loads bool) (lea
 		w.err = ErrClosed
 		return false
 	}
-	now := mono.Now()
 	other := s.current[place.Text()]
 	// A queued load without a lease has read nothing yet, so it cannot be old.
 	if other != nil && other.joinable && loads && (other.queue != nil && other.queue.unleased || c.scope.Current(&other.stamp, now)) {
 		w.flight, w.joined, w.doubt = other, now, c.scope.TagsMovedSince(other.stamp)
+		other.joined = true
 		return false
 	}
 	// A flight may have ended since the caller missed.
 	if w.item = c.local.hit(c.scope, w.key, now); w.item != nil {
 		return false
 	}
-	w.flight = &flight[K, V]{key: w.key, shard: s, op: remote.Op{Key: place}, joinable: loads}
-	c.begin(w.flight, loads || other == nil)
+	w.flight = c.newFlight(w.key, s, place)
+	w.flight.joinable = loads
+	c.begin(w.flight, loads || other == nil, now)
 	return true
+}
+
+func (c *Cache[K, V]) newFlight(key K, s *flightShard[K, V], place remote.Key) *flight[K, V] {
+	f, _ := c.spare.Get().(*flight[K, V])
+	if f == nil {
+		f = new(flight[K, V])
+	}
+	f.key, f.shard, f.op.Key = key, s, place
+	return f
+}
+
+// recycle takes back an ended flight if it was a plain read of Redis by one
+// caller. Others may still be referred to, by joiners or by their load.
+func (c *Cache[K, V]) recycle(f *flight[K, V]) {
+	if f.fromRedis && !f.joined && f.queue == nil {
+		*f = flight[K, V]{}
+		c.spare.Put(f)
+	}
 }
 
 // begin starts a flight, under its shard's lock. Only a registered flight
 // stores its result locally. It retires any other of its key.
-func (c *Cache[K, V]) begin(f *flight[K, V], register bool) {
+func (c *Cache[K, V]) begin(f *flight[K, V], register bool, now mono.Time) {
 	s := f.shard
-	f.stamp = c.scope.Stamp(f.op.Key, mono.Now())
+	f.stamp = c.scope.Stamp(f.op.Key, now)
 	s.running++
 	if register {
 		if s.current == nil {
@@ -200,7 +221,7 @@ func (f *flight[K, V]) enlist(ctx context.Context) (<-chan struct{}, error) {
 		}
 		f.lenders = append(f.lenders, caller)
 		if f.queue != nil {
-			go f.queue.contend(caller.loan)
+			go f.queue.contend(caller.lend())
 		}
 	}
 	if f.done == nil {

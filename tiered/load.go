@@ -1,15 +1,14 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime/debug"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/tiercache/tiercache/internal/lease"
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/remote"
 )
@@ -24,66 +23,13 @@ type loader[K comparable, V any] struct {
 
 func (l loader[K, V]) exists() bool { return l.one != nil || l.many != nil }
 
-// load is one call of a loader. It is also the base of that call's context,
-// which ends with the cache and has the values of the first caller.
-type load struct {
-	context.Context //nolint:containedctx // it is a context
-	values          context.Context
-
-	parent          *load               // the loader that asked for this one
-	loan            *semaphore.Weighted // its slot, as lent to loads that it waits for
-	recentlyWritten bool
-	returned        atomic.Bool
-}
-
-type loadKey struct{}
-
-func (l *load) Value(key any) any {
-	if key == (loadKey{}) {
-		return l
-	}
-	if value := l.values.Value(key); value != nil {
-		return value
-	}
-	return l.Context.Value(key)
-}
-
-// runningLoad returns the load whose loader ctx belongs to, unless it has returned.
-func runningLoad(ctx context.Context) *load {
-	if l, _ := ctx.Value(loadKey{}).(*load); l != nil && !l.returned.Load() {
-		return l
-	}
-	return nil
-}
-
-// release gives the load's slot back, once a load that has borrowed it has ended.
-func (l *load) release(slot *semaphore.Weighted) {
-	if l.loan.TryAcquire(1) {
-		slot.Release(1)
-		return
-	}
-	go func() {
-		_ = l.loan.Acquire(context.Background(), 1) // fails only with its context
-		slot.Release(1)
-	}()
-}
-
-func (l *load) descendsFrom(ancestor *load) bool {
-	for ; l != nil; l = l.parent {
-		if l == ancestor {
-			return true
-		}
-	}
-	return false
-}
-
-// RecentlyWritten reports whether ctx belongs to a loader that runs within
-// DoubleDeleteDelay of a write to one of its keys. A database replica may not
-// have that write yet, so the loader can ask the primary. While Redis cannot
-// say which keys were written, a write to any key of the cache counts.
-func RecentlyWritten(ctx context.Context) bool {
-	l, _ := ctx.Value(loadKey{}).(*load)
-	return l != nil && l.recentlyWritten
+// loading is the flights of one load, from its wait for a slot to its fill.
+type loading[K comparable, V any] struct {
+	fetch[K, V]
+	supervised
+	flights []*flight[K, V]
+	ctx     context.Context // the loader's
+	cancel  context.CancelFunc
 }
 
 // load runs the loader once for the flights, and ends them.
@@ -91,61 +37,68 @@ func (j fetch[K, V]) load(flights []*flight[K, V]) {
 	if len(flights) == 0 {
 		return
 	}
-	l := &load{Context: j.ctx, values: context.WithoutCancel(j.caller), loan: semaphore.NewWeighted(1)}
+	l := &load{Context: context.WithoutCancel(j.caller)}
 	if !j.refresh {
 		l.parent = runningLoad(j.caller)
 	}
-	ctx, cancel := j.limit(l)
-	defer cancel()
+	g := &loading[K, V]{fetch: j, flights: flights}
+	now := mono.Now()
+	g.job, g.deadline = g, now.Add(j.opts.LoadTimeout)
+	if j.opts.LoadTimeout == forever {
+		g.ctx, g.cancel = context.WithCancel(l)
+	} else {
+		g.ctx, g.cancel = context.WithTimeoutCause(l, j.opts.LoadTimeout, j.errTimeout)
+	}
+	defer g.cancel()
 
-	queued := mono.Now()
-	slot, err := j.takeSlot(ctx, flights)
+	slot := j.slots
+	if !slot.TryAcquire(1) {
+		if slot = g.queue(now); slot == nil {
+			return
+		}
+		now = mono.Now()
+	}
+	g.run(l, slot, now)
+}
+
+// queue waits for a slot. It returns nil if no flight is left to load.
+func (g *loading[K, V]) queue(since mono.Time) *semaphore.Weighted {
+	slot, err := g.awaitSlot(g.ctx, g.flights)
 	if err != nil {
-		j.counters.loadErrors.Add(1)
-		j.fail(flights, err)
-		return
+		g.failWith(err)
+		return nil
 	}
 	// Leases are not renewed in the queue, or two nodes with full slots could
 	// each hold one that the other's loaders wait for.
-	if mono.Now().Sub(queued) > renewalPeriod {
-		flights = j.recoverLeases(flights)
+	if mono.Now().Sub(since) > renewalPeriod {
+		g.flights = g.recoverLeases(g.flights)
 	}
-	if len(flights) == 0 {
+	if len(g.flights) == 0 {
 		slot.Release(1)
+		return nil
+	}
+	return slot
+}
+
+// run calls the loader. The flights end when it returns, panics or exits, unless
+// it has been given up on by then.
+func (g *loading[K, V]) run(l *load, slot *semaphore.Weighted, began mono.Time) {
+	g.markLoading(l, g.flights, began)
+	if g.renewal = mono.Never; anyLeased(g.flights) {
+		g.renewal = began.Add(renewalPeriod)
+	}
+	if !g.running.add(&g.supervised) {
+		l.release(slot)
+		g.failWith(ErrClosed)
 		return
 	}
-	j.run(ctx, l, flights, slot)
-}
-
-func (j fetch[K, V]) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if j.opts.LoadTimeout == forever {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeoutCause(ctx, j.opts.LoadTimeout, j.errTimeout)
-}
-
-// run calls the loader. The flights end when it returns, panics or exits, or
-// when ctx ends if that comes first, since a loader may ignore its context.
-func (j fetch[K, V]) run(ctx context.Context, l *load, flights []*flight[K, V], slot *semaphore.Weighted) {
-	began := j.markLoading(l, flights)
-	stopRenewal := func() {}
-	if anyLeased(flights) {
-		stopRenewal = lease.Renew(renewalPeriod, func() bool { return len(j.renew(flights)) < len(flights) }).Stop
-	}
-	fail := func(err error) {
-		j.counters.loadErrors.Add(1)
-		j.fail(flights, err)
-	}
-	inTime := context.AfterFunc(ctx, func() {
-		stopRenewal()
-		fail(context.Cause(ctx))
-	})
-	traced, endSpan := j.node.trace(ctx, Span{OperationLoad, j.name, len(flights)})
-	j.counters.loads.Add(1)
-	if j.refresh {
-		j.counters.refreshes.Add(1)
+	traced, endSpan := g.node.trace(g.ctx, Span{OperationLoad, g.name, len(g.flights)})
+	g.counters.loads.Add(1)
+	if g.refresh {
+		g.counters.refreshes.Add(1)
 	}
 
+	var room [1]encoded[V]
 	var results []encoded[V]
 	var err error
 	defer func() {
@@ -158,27 +111,38 @@ func (j fetch[K, V]) run(ctx context.Context, l *load, flights []*flight[K, V], 
 		}
 		l.returned.Store(true)
 		l.release(slot)
-		j.counters.loadTime.Add(int64(mono.Now().Sub(began)))
+		g.counters.loadTime.Add(int64(mono.Now().Sub(began)))
 		endSpan(err)
-		if !inTime() {
+		if !g.running.claim(&g.supervised) {
 			return
 		}
-		stopRenewal()
-		switch {
-		case err == nil:
-			j.fill(flights, results, began)
-		case ctx.Err() != nil:
-			fail(context.Cause(ctx))
-		default:
-			fail(err)
+		if err != nil {
+			g.failWith(err)
+		} else {
+			g.fill(g.flights, results, began)
 		}
 	}()
-	results, err = j.callLoader(traced, flights)
+	results, err = g.callLoader(traced, g.flights, room[:0])
 }
 
-// markLoading ties the flights to their load, and returns when it began.
-func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V]) (began mono.Time) {
-	began = mono.Now()
+func (g *loading[K, V]) renew() bool { return len(g.renewLeases(g.flights)) < len(g.flights) }
+
+func (g *loading[K, V]) giveUp() {
+	if g.Cache.ctx.Err() != nil {
+		g.cancel()
+	}
+	<-g.ctx.Done() // at LoadTimeout the context's own timer is due too
+	g.failWith(nil)
+}
+
+// failWith ends the flights with err, unless the load has outlasted its cache or LoadTimeout.
+func (g *loading[K, V]) failWith(err error) {
+	g.counters.loadErrors.Add(1)
+	g.fail(g.flights, cmp.Or(context.Cause(g.Cache.ctx), context.Cause(g.ctx), err))
+}
+
+// markLoading ties the flights to their load.
+func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V], began mono.Time) {
 	for _, f := range flights {
 		leased := f.op.Lease.Held()
 		f.shard.mu.Lock()
@@ -194,11 +158,10 @@ func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V]) (began mono.T
 		}
 		l.recentlyWritten = l.recentlyWritten || recent
 	}
-	return began
 }
 
-// callLoader returns a result for each flight, or the error of all.
-func (j fetch[K, V]) callLoader(ctx context.Context, flights []*flight[K, V]) ([]encoded[V], error) {
+// callLoader appends a result for each flight, or returns the error of all.
+func (j fetch[K, V]) callLoader(ctx context.Context, flights []*flight[K, V], results []encoded[V]) ([]encoded[V], error) {
 	var value V
 	var values map[K]V
 	var err error
@@ -210,7 +173,7 @@ func (j fetch[K, V]) callLoader(ctx context.Context, flights []*flight[K, V]) ([
 	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, j.opts.NotFoundErr) {
 		return nil, err
 	}
-	results := make([]encoded[V], len(flights))
+	results = slices.Grow(results, len(flights))[:len(flights)]
 	for i, f := range flights {
 		found := err == nil
 		if j.loader.many != nil {
@@ -229,9 +192,9 @@ func anyLeased[K comparable, V any](flights []*flight[K, V]) bool {
 	return slices.ContainsFunc(flights, func(f *flight[K, V]) bool { return f.op.Lease.Held() })
 }
 
-// renew extends the flights' leases, and returns the flights that have lost theirs.
+// renewLeases extends the flights' leases, and returns the flights that have lost theirs.
 // It works on copies, since it may overlap the fill.
-func (j fetch[K, V]) renew(flights []*flight[K, V]) (lost map[*flight[K, V]]bool) {
+func (j fetch[K, V]) renewLeases(flights []*flight[K, V]) (lost map[*flight[K, V]]bool) {
 	var ops []*remote.Op
 	var leased []*flight[K, V]
 	for _, f := range flights {
@@ -253,7 +216,7 @@ func (j fetch[K, V]) renew(flights []*flight[K, V]) (lost map[*flight[K, V]]bool
 
 // recoverLeases returns the flights that are still ours to load after a long wait.
 func (j fetch[K, V]) recoverLeases(flights []*flight[K, V]) []*flight[K, V] {
-	lost := j.renew(flights)
+	lost := j.renewLeases(flights)
 	kept, lapsed := split(flights, func(f *flight[K, V]) bool { return lost[f] })
 	action := remote.Acquire
 	if j.refresh {

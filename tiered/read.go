@@ -3,6 +3,7 @@ package tiered
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/invalidate"
@@ -27,7 +28,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 			var zero V
 			return zero, errNoLoader
 		}
-		return c.getOne(ctx, key, it, loader[K, V]{one: load})
+		return c.getOne(ctx, key, it, loader[K, V]{one: load}, now)
 	}
 	if c.copyValue == nil {
 		return it.value, nil
@@ -39,7 +40,8 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 // loads nor waits for a load. A cached "not found", like a failure of Redis,
 // gives false and no error.
 func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (V, bool, error) {
-	value, err := c.getOne(ctx, key, c.local.hit(c.scope, key, mono.Now()), loader[K, V]{})
+	now := mono.Now()
+	value, err := c.getOne(ctx, key, c.local.hit(c.scope, key, now), loader[K, V]{}, now)
 	if err != nil && (errors.Is(err, errAbsent) || errors.Is(err, c.errMissing)) {
 		return value, false, nil
 	}
@@ -61,7 +63,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K, load func(context.C
 	for i, key := range keys {
 		wants[i] = want[K, V]{key: key, item: c.local.hit(c.scope, key, now)}
 	}
-	c.satisfy(ctx, wants, loader[K, V]{many: load})
+	c.satisfy(ctx, wants, loader[K, V]{many: load}, now)
 	var first error
 	for i := range wants {
 		value, err := c.valueFor(&wants[i])
@@ -107,17 +109,17 @@ func (w *want[K, V]) cameTooLateFor(f *flight[K, V], scope *invalidate.Scope) bo
 	return w.doubt && scope.Fenced(&f.item.stamp) || f.settles != 0 && f.settles <= w.joined
 }
 
-func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load loader[K, V]) (V, error) {
+func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load loader[K, V], now mono.Time) (V, error) {
 	wants := [1]want[K, V]{{key: key, item: hit}}
-	c.satisfy(ctx, wants[:], load)
+	c.satisfy(ctx, wants[:], load, now)
 	return c.valueFor(&wants[0])
 }
 
 // satisfy gives each want an item or an error. It is the miss path of every read.
-func (c *Cache[K, V]) satisfy(ctx context.Context, wants []want[K, V], load loader[K, V]) {
+func (c *Cache[K, V]) satisfy(ctx context.Context, wants []want[K, V], load loader[K, V], now mono.Time) {
 	// The second pass finds only flights begun after this call, so two are enough.
-	if again := c.fly(ctx, wants, load, true); again {
-		c.fly(ctx, wants, load, false)
+	if again := c.fly(ctx, wants, load, now, true); again {
+		c.fly(ctx, wants, load, mono.Now(), false)
 	}
 	if c.opts.RefreshAfter > 0 && load.exists() {
 		c.refreshDue(ctx, wants, load)
@@ -126,11 +128,14 @@ func (c *Cache[K, V]) satisfy(ctx context.Context, wants []want[K, V], load load
 
 // fly joins or starts a flight for each open want, and waits for them. It
 // starts all of its own before it waits for any, so batches cannot deadlock.
-func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K, V], first bool) (again bool) {
+func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K, V], now mono.Time, first bool) (again bool) {
 	var room [1]*flight[K, V]
 	led := room[:0]
 	for i := range wants {
-		if w := &wants[i]; w.item == nil && w.err == nil && c.board(ctx, w, load.exists()) {
+		if w := &wants[i]; w.item == nil && w.err == nil && c.board(ctx, w, load.exists(), now) {
+			if len(led) == cap(led) {
+				led = slices.Grow(led, len(wants)-i)
+			}
 			led = append(led, w.flight)
 		}
 	}
@@ -140,12 +145,11 @@ func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K
 	for i := range wants {
 		w := &wants[i]
 		f := w.flight
-		if f == nil {
+		if f == nil || w.item != nil || w.err != nil {
 			continue
 		}
-		w.flight = nil
 		if w.err = f.await(ctx); w.err == nil && first && w.cameTooLateFor(f, c.scope) {
-			again = true
+			w.flight, again = nil, true
 			continue
 		}
 		if w.err == nil {
@@ -156,7 +160,7 @@ func (c *Cache[K, V]) fly(ctx context.Context, wants []want[K, V], load loader[K
 	return again
 }
 
-// valueFor returns the caller's own copy of what a want got.
+// valueFor returns the caller's own copy of what a want got, once.
 func (c *Cache[K, V]) valueFor(w *want[K, V]) (value V, err error) {
 	if w.err != nil {
 		return value, w.err
@@ -168,7 +172,12 @@ func (c *Cache[K, V]) valueFor(w *want[K, V]) (value V, err error) {
 		c.counters.staleServed.Add(1)
 	}
 	if c.copyValue == nil {
-		return w.item.value, nil
+		value = w.item.value
+	} else {
+		value = c.copyValue(&w.item.value)
 	}
-	return c.copyValue(&w.item.value), nil
+	if w.flight != nil {
+		c.recycle(w.flight)
+	}
+	return value, nil
 }

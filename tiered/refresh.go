@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/mono"
-	"github.com/tiercache/tiercache/remote"
 )
 
 // refreshRecheck is how soon a value is looked at again while its refresh runs,
@@ -22,7 +21,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, wants []want[K, V], load l
 		}
 		refresh := &w.item.more.refresh
 		if due := refresh.Load(); due <= int64(now) && !w.item.expired(now) && refresh.CompareAndSwap(due, int64(now.Add(refreshRecheck))) {
-			if f := c.beginRefresh(w.key, w.item); f != nil {
+			if f := c.beginRefresh(w.key, w.item.more, now); f != nil {
 				flights = append(flights, f)
 			}
 		}
@@ -33,7 +32,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, wants []want[K, V], load l
 }
 
 // beginRefresh returns a flight that nobody joins, or nil if the key has one under way.
-func (c *Cache[K, V]) beginRefresh(key K, old *item[V]) *flight[K, V] {
+func (c *Cache[K, V]) beginRefresh(key K, old *more, now mono.Time) *flight[K, V] {
 	place, s, err := c.place(key)
 	if err != nil {
 		return nil
@@ -43,7 +42,8 @@ func (c *Cache[K, V]) beginRefresh(key K, old *item[V]) *flight[K, V] {
 	if s.closed || s.current[place.Text()] != nil {
 		return nil
 	}
-	f := &flight[K, V]{key: key, shard: s, op: remote.Op{Key: place}, refreshing: old}
-	c.begin(f, true)
+	f := c.newFlight(key, s, place)
+	f.refreshing = old
+	c.begin(f, true, now)
 	return f
 }

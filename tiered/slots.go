@@ -31,14 +31,8 @@ func (q *queueing) contend(slots *semaphore.Weighted) {
 	}
 }
 
-// takeSlot returns the semaphore that the load holds one unit of.
-func (c *Cache[K, V]) takeSlot(ctx context.Context, flights []*flight[K, V]) (*semaphore.Weighted, error) {
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if c.slots.TryAcquire(1) {
-		return c.slots, nil
-	}
+// awaitSlot returns the semaphore that the load holds one unit of.
+func (c *Cache[K, V]) awaitSlot(ctx context.Context, flights []*flight[K, V]) (*semaphore.Weighted, error) {
 	defer c.counters.queuedLoads.Add(-1)
 	if c.counters.queuedLoads.Add(1) > maxQueuedLoads {
 		return nil, ErrOverloaded
@@ -46,6 +40,7 @@ func (c *Cache[K, V]) takeSlot(ctx context.Context, flights []*flight[K, V]) (*s
 	q := &queueing{unleased: !anyLeased(flights)}
 	q.ctx, q.stop = context.WithCancel(ctx)
 	defer q.stop()
+	defer context.AfterFunc(c.ctx, q.stop)()
 	lenders := map[*load]bool{}
 	for _, f := range flights {
 		f.shard.mu.Lock()
@@ -56,12 +51,12 @@ func (c *Cache[K, V]) takeSlot(ctx context.Context, flights []*flight[K, V]) (*s
 		f.shard.mu.Unlock()
 	}
 	for lender := range lenders {
-		go q.contend(lender.loan)
+		go q.contend(lender.lend())
 	}
 	q.contend(c.slots)
 	// Taking the prize ourselves makes a late winner give its slot back.
 	if q.won.CompareAndSwap(nil, c.slots) {
-		return nil, context.Cause(ctx)
+		return nil, q.ctx.Err()
 	}
 	return q.won.Load(), nil
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/invalidate"
-	"github.com/tiercache/tiercache/remote"
 )
 
 // SetMany works in steps small enough to fill well within their leases.
@@ -93,7 +92,7 @@ func (c *Cache[K, V]) set(ctx context.Context, count int, values iter.Seq2[K, V]
 			}
 			r := c.encode(key, value)
 			r.fromSet, invalid, bytes = true, cmp.Or(invalid, r.err, r.tooLarge), bytes+len(r.entry)
-			flights = append(flights, &flight[K, V]{key: key, shard: shard, op: remote.Op{Key: place}})
+			flights = append(flights, c.newFlight(key, shard, place))
 			if results = append(results, r); len(results) == setStepKeys || bytes > setStepBytes {
 				failed = cmp.Or(failed, c.setStep(ctx, flights, results))
 				flights, results, bytes = nil, nil, 0
@@ -107,11 +106,12 @@ func (c *Cache[K, V]) set(ctx context.Context, count int, values iter.Seq2[K, V]
 // a copy of either that lands late cannot bring an old value back.
 func (c *Cache[K, V]) setStep(ctx context.Context, flights []*flight[K, V], results []encoded[V]) error {
 	return c.scope.Set(ctx, opsOf(flights), func() {
+		now := mono.Now()
 		for _, f := range flights {
 			f.shard.mu.Lock()
-			c.begin(f, true)
+			c.begin(f, true, now)
 			f.shard.mu.Unlock()
 		}
-		fetch[K, V]{Cache: c, caller: ctx}.fill(flights, results, mono.Now())
+		fetch[K, V]{Cache: c, caller: ctx}.fill(flights, results, now)
 	})
 }

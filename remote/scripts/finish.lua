@@ -67,10 +67,15 @@ local function store(key, v, item, cleared)
   return settle
 end
 
+-- Keys that were leased together hold the same bytes, which are looked at once.
+local seen, lease, waited
 local function holds(v, item, action)
-  if sub(v, EPOCH, EPOCH + 15) ~= epoch or sub(v, LEASE_UNTIL, LEASE_UNTIL + 5) == ZERO then return false end
-  local from = action == 'o' and TOKEN or 1
-  return sub(v, from, LEASE_UNTIL - 1) == sub(item, from, LEASE_UNTIL - 1)
+  if v ~= seen then
+    local valid = sub(v, EPOCH, EPOCH + 15) == epoch and sub(v, LEASE_UNTIL, LEASE_UNTIL + 5) ~= ZERO
+    seen, lease, waited = v, valid and sub(v, 1, LEASE_UNTIL - 1), byte(v, WAITED) ~= 0
+  end
+  if action == 'o' then return lease and sub(lease, TOKEN) == sub(item, TOKEN, LEASE_UNTIL - 1) end
+  return lease == sub(item, 1, LEASE_UNTIL - 1)
 end
 
 local values = call('MGET', unpack(KEYS, 2))
@@ -95,7 +100,7 @@ for run = #KEYS + 2, #ARGV, 4 do
           drop(key, v, 0)
         end
         ended[key] = true
-        if byte(v, WAITED) ~= 0 then
+        if waited then
           local name = sub(key, #state - #'state' + 1)
           woken[#woken + 1] = format('k%d:', #name) .. name
         end
