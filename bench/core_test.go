@@ -10,7 +10,7 @@ import (
 
 const (
 	localRows = 10_000
-	redisRows = 50_000
+	redisRows = 100_000
 )
 
 func BenchmarkLocalHit(b *testing.B) {

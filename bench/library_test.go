@@ -15,8 +15,9 @@ import (
 
 const (
 	ttl = 10 * time.Minute
-	// roomyTier is tiercache's default. tinyTier holds about 500 products.
-	roomyTier, tinyTier = 64 << 20, 256 << 10
+	// roomyTier is tiercache's default. tinyTier holds about 1,500 products, and is
+	// the least in which ristretto runs.
+	roomyTier, tinyTier = 64 << 20, 1 << 20
 )
 
 // No call has a deadline, which would cost the peers a timer or a select.

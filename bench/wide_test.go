@@ -95,7 +95,7 @@ func everyPath[K comparable, V any](b *testing.B, name string, p point, data dat
 
 func redisPaths[K comparable, V any](b *testing.B, p point, data dataset[K, V]) {
 	compare(b, "redis", []library{ours, redisCache, rueidisDefault, rueidisBatched}, func(b *testing.B, lib library) {
-		redisHit(b, lib, p.setup(b, tinyTier, min(20_000, roomyTier/encodedSize(b, data))), data)
+		redisHit(b, lib, p.setup(b, tinyTier, min(redisRows, roomyTier/encodedSize(b, data))), data)
 	})
 	compare(b, "miss", []library{ours, redisCache, rueidisAside}, func(b *testing.B, lib library) {
 		missAndFill(b, lib, p.setup(b, tinyTier, 0), data)
