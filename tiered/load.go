@@ -116,7 +116,7 @@ func (g *loading[K, V]) run(l *load, slot *semaphore.Weighted, began mono.Time) 
 		if !g.running.claim(&g.supervised) {
 			return
 		}
-		if err != nil {
+		if err != nil || g.lapsed() != nil {
 			g.failWith(err)
 		} else {
 			g.fill(g.flights, results, began)
@@ -132,13 +132,25 @@ func (g *loading[K, V]) giveUp() {
 		g.cancel()
 	}
 	<-g.ctx.Done() // at LoadTimeout the context's own timer is due too
-	g.failWith(nil)
+	g.failWith(g.errTimeout)
 }
 
-// failWith ends the flights with err, unless the load has outlasted its cache or LoadTimeout.
+// lapsed returns an error if the load has outlasted its cache or LoadTimeout. A
+// loader may then have been cut short, whatever it returns.
+func (g *loading[K, V]) lapsed() error {
+	if g.Cache.ctx.Err() != nil {
+		return context.Cause(g.Cache.ctx)
+	}
+	if errors.Is(g.ctx.Err(), context.DeadlineExceeded) {
+		return g.errTimeout
+	}
+	return nil
+}
+
+// failWith ends the flights with err, unless the load has lapsed.
 func (g *loading[K, V]) failWith(err error) {
 	g.counters.loadErrors.Add(1)
-	g.fail(g.flights, cmp.Or(context.Cause(g.Cache.ctx), context.Cause(g.ctx), err))
+	g.fail(g.flights, cmp.Or(g.lapsed(), err))
 }
 
 // markLoading ties the flights to their load.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
@@ -99,6 +100,38 @@ func TestLoadTimeoutFreesCallersOfALoaderThatIgnoresIt(t *testing.T) {
 			r, err := c.Get(ctx, 1, db.load)
 			return err == nil && r.Version == 2
 		})
+	})
+}
+
+// A query that is cut short can look like one that found fewer rows.
+func TestWhatALoaderReturnsAfterLoadTimeoutIsNotCached(t *testing.T) {
+	withAndWithoutRedis(t, func(t *testing.T, node *tiered.Node) {
+		c := newCache(t, node, "rows", rowOptions{LoadTimeout: time.Millisecond})
+		for id := range 50 {
+			_, err := c.GetMany(ctx, []int{id}, func(ctx context.Context, _ []int) (map[int]row, error) {
+				<-ctx.Done()
+				return map[int]row{}, nil
+			})
+			errorSays(t, err, "LoadTimeout")
+		}
+	})
+}
+
+// The loader's timer, its context's and the cache's fire in any order.
+func TestLoaderThatReturnsAtItsDeadlineCancelsNoCaller(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		c := newRows(t, nil, rowOptions{})
+		for id := range 2000 {
+			_, err := c.Get(ctx, id, func(ctx context.Context, _ int) (row, error) {
+				deadline, _ := ctx.Deadline()
+				time.Sleep(time.Until(deadline))
+				return row{}, context.DeadlineExceeded
+			})
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("got %v, want a deadline error", err)
+			}
+		}
 	})
 }
 
