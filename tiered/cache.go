@@ -104,6 +104,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancelCause(node.ctx)
+	context.AfterFunc(c.ctx, c.running.close)
 	return c, nil
 }
 
@@ -113,7 +114,6 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 func (c *Cache[K, V]) Close() error {
 	c.closing.Do(func() {
 		c.stop(ErrClosed)
-		c.running.close()
 		c.local.close()
 		c.flights.drain()
 		c.node.remove(c.name)

@@ -112,6 +112,40 @@ func TestCloseFreesTheLeaseOfALoaderThatIgnoresIt(t *testing.T) {
 	equal(t, "keys left", rdb.Exists(ctx, redisKey(1)).Val(), 0)
 }
 
+// slowRelease is a tracer that stops each release of leases at a gate.
+type slowRelease struct{ *gate }
+
+func (s slowRelease) Start(ctx context.Context, span tiered.Span) (context.Context, func(error)) {
+	if span.Operation == tiered.OperationRelease {
+		s.pass()
+	}
+	return ctx, func(error) {}
+}
+
+// Otherwise a frozen Redis would cost Close one RedisTimeout for each cache.
+func TestCloseGivesUpOnTheLoadsOfAllCachesAtOnce(t *testing.T) {
+	t.Parallel()
+	opts := calm()
+	releases := newGate(t)
+	opts.Tracer = slowRelease{releases}
+	node := newNode(t, redistest.Start(t).Client(t), opts)
+	defer releases.open()
+	loaders := newGate(t)
+	var reads []<-chan outcome[row]
+	for _, name := range []string{"a", "b"} {
+		reads = append(reads, startGet(newCache(t, node, name, rowOptions{LoadTimeout: tiered.Off}), 1, gated(loaders, (&database{}).load)))
+		loaders.await(t)
+	}
+	closed := start(func() (any, error) { return nil, node.Close() })
+	releases.await(t)
+	releases.await(t)
+	releases.open()
+	must(t, receive(t, closed).err)
+	for _, read := range reads {
+		equal(t, "error", receive(t, read).err, tiered.ErrClosed)
+	}
+}
+
 func TestUpdateThatOutlivesItsNodeStillInvalidates(t *testing.T) {
 	t.Parallel()
 	var db database
