@@ -118,7 +118,8 @@ func (p *policy[K, V]) put(e *Entry[K, V]) {
 func (p *policy[K, V]) replace(old, e *Entry[K, V]) {
 	e.touch()
 	p.table.replace(old, e)
-	if old.region != window && p.cost(1, e.bytes) == p.cost(1, old.bytes) {
+	// Only in the window is e safe from makeRoom.
+	if old.region != window && p.cost(1, e.bytes) == p.cost(1, old.bytes) && !p.overLimit() {
 		e.region, e.standing = old.region, old.standing
 		p.move(old, window) // so that the judge keeps its place for e
 	} else {

@@ -168,6 +168,26 @@ func TestJudgeIsResizedWhenValuesShrink(t *testing.T) {
 }
 
 // An entry is offered; it is deleted and stored again; the judge rejects the offer.
+// A Delete can end the history, and the room then set aside for the next one
+// makes even a Put of the same size evict.
+func TestPutSparesItsOwnEntryInTheMainRegion(t *testing.T) {
+	const limit, large = 900 << 10, 840 << 10
+	c := newCache[int, int](t, Options{MaxBytes: limit})
+	c.Put(-2, 0, large, 0)
+	c.Put(-1, 0, large, 0)
+	c.policy.protect(c.Peek(-1))
+	for key := 0; c.Stats().Bytes+c.entryBytes <= limit; key++ {
+		c.Set(key, key, 0)
+		c.Get(key)
+	}
+	c.Delete(0)
+	c.Put(-1, 1, large, 0)
+	if got, ok := c.Get(-1); !ok || got != 1 {
+		t.Fatalf("got %d, %t after the Put", got, ok)
+	}
+	checkInvariants(t, c)
+}
+
 func TestLateVerdictSparesAKeyStoredAgain(t *testing.T) {
 	c := fullCache(t, 1000)
 	putOnProbation(t, c, 200)
