@@ -3,6 +3,7 @@ package tiered_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"testing"
 	"time"
@@ -285,4 +286,36 @@ func TestBurstOfDeletesReachesAPeerInFull(t *testing.T) {
 	before := reader.Stats().LocalHits
 	version(t, reader, &db, burst+1)
 	equal(t, "local hits on the row that nobody deleted", reader.Stats().LocalHits-before, 1)
+}
+
+// Without a local tier each read is a flight, which is reused if nobody shared it.
+func TestReusedFlightsGiveEachCallerItsOwnRow(t *testing.T) {
+	t.Parallel()
+	const rows = 16
+	var db database
+	c := newRows(t, redistest.Start(t).Client(t), rowOptions{LocalMaxBytes: tiered.Off})
+	_, err := c.GetMany(ctx, span(0, rows), db.loadMany)
+	must(t, err)
+	var callers sync.WaitGroup
+	for seed := range uint64(8) {
+		callers.Go(func() {
+			random := rand.New(rand.NewPCG(seed, 0))
+			for range 200 {
+				ids := []int{random.IntN(rows), random.IntN(rows), random.IntN(rows)}[:1+random.IntN(3)]
+				ctx, cancel := context.WithCancel(ctx)
+				if random.IntN(3) == 0 {
+					go cancel()
+				}
+				got, err := c.GetMany(ctx, ids, db.loadMany)
+				cancel()
+				for _, id := range ids {
+					if r, found := got[id]; found && (r.ID != id || r.Version != 1) || !found && !errors.Is(err, context.Canceled) {
+						t.Errorf("seed %d: row %d is %+v, with error %v", seed, id, r, err)
+					}
+				}
+			}
+		})
+	}
+	callers.Wait()
+	equal(t, "queries", db.queries.Load(), 1)
 }
