@@ -29,3 +29,11 @@ type Cloner[V any] interface {
 	// Clone returns a copy that shares no mutable memory with its argument.
 	Clone(V) V
 }
+
+// A Borrower is a Codec that can spare the copy of one large string or byte slice.
+type Borrower[V any] interface {
+	// Borrow is Decode, but the value may point into data, which must then never
+	// change. It does so only for a part that is nearly all of data, so that it
+	// keeps little more alive than its own size.
+	Borrow(data []byte) (V, error)
+}

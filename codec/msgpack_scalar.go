@@ -111,7 +111,11 @@ func writeString(w *writer, v reflect.Value) error { return w.EncodeString(v.Str
 
 func readString(r *reader, v reflect.Value) error {
 	data, err := r.bytes()
-	r.texts.add((*string)(v.Addr().UnsafePointer()), data)
+	if len(data) >= r.borrowFrom {
+		v.SetString(stringOf(data))
+	} else {
+		r.texts.add((*string)(v.Addr().UnsafePointer()), data)
+	}
 	return err
 }
 
@@ -122,7 +126,10 @@ func readBytes(r *reader, v reflect.Value) error {
 		return nil
 	}
 	data, err := r.bytes()
-	v.SetBytes(slices.Clip(bytes.Clone(data)))
+	if len(data) < r.borrowFrom {
+		data = bytes.Clone(data)
+	}
+	v.SetBytes(slices.Clip(data))
 	return err
 }
 

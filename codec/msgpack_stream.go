@@ -58,6 +58,8 @@ type reader struct {
 	rest  []byte
 	depth int
 	texts texts
+	// borrowFrom is the length from which a string or byte slice points into the data.
+	borrowFrom int
 
 	// unclaimed is the data not yet promised to the elements of some slice or
 	// map. Nested headers cannot each claim the same bytes, so memory grows no

@@ -1,6 +1,10 @@
 package codec
 
-import "reflect"
+import (
+	"reflect"
+	"slices"
+	"unsafe"
+)
 
 // Raw returns the codec that stores bytes or a string as they are. The format
 // has no room for nil: a nil slice comes back empty.
@@ -20,3 +24,16 @@ func (raw[V]) Decode(data []byte) (V, error) {
 	}
 	return V(data), nil
 }
+
+func (c raw[V]) Borrow(data []byte) (V, error) {
+	if len(data) == 0 {
+		return c.Decode(data)
+	}
+	if reflect.TypeFor[V]().Kind() == reflect.Slice {
+		return V(slices.Clip(data)), nil
+	}
+	return V(stringOf(data)), nil
+}
+
+// stringOf views bytes that never change as a string.
+func stringOf(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }

@@ -21,11 +21,12 @@ const (
 	Refresh Action = 'f' // read, and lease if a refresh is due
 	Replace Action = 'r' // lease in place of a value that could not be read
 
-	renew  Action = 'n'
-	fill   Action = 's'
-	keep   Action = 'k'
-	drop   Action = 'd'
-	disown Action = 'o'
+	renew      Action = 'n'
+	fill       Action = 's'
+	fillStaged Action = 't'
+	keep       Action = 'k'
+	drop       Action = 'd'
+	disown     Action = 'o'
 )
 
 func (a Action) script() *redisx.Script {
@@ -93,6 +94,9 @@ func (op *Op) Read(action Action) { *op = Op{Key: op.Key, action: action} }
 func (op *Op) Fill(entry []byte, life Lifetime) {
 	seal(entry, op.Key, &op.Lease, life)
 	op.action, op.item, op.Status = fill, entry, Unavailable
+	if len(entry) >= stagedBytes {
+		op.action = fillStaged
+	}
 }
 
 // Renew prepares to extend the lease.
@@ -114,6 +118,9 @@ func (op *Op) withLease(action Action, time int64) {
 // HasEntry reports whether a read returned an entry: a hit, or with a lease the
 // value that stays in Redis meanwhile.
 func (op *Op) HasEntry() bool { return op.found != "" }
+
+// FoundBytes returns the size of that entry.
+func (op *Op) FoundBytes() int { return len(op.found) }
 
 // Found returns that entry and its lifetime.
 func (op *Op) Found() (e Entry, life Lifetime, expired bool, err error) {
@@ -171,18 +178,21 @@ func (s *Store) planOps(batch []*Op) (requests []*request) {
 }
 
 func (s *Store) opsRequest(ops []*Op) *request {
-	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops), len(ops)+5)
+	staged := countStaged(ops)
+	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops)+staged, len(ops)+5)
 	for _, op := range ops {
 		r.Add(op.Key.redisKey)
 	}
+	r.stage(ops)
 	r.endKeys(s)
 	var token string
 	if r.script == acquireScript {
 		token = newToken()
 		r.Add(token)
 	} else {
+		r.Add(staged)
 		for _, op := range ops {
-			r.Add(op.item)
+			r.Add(op.argument())
 		}
 	}
 	for run := range runs(ops, sameRun) {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/keytext"
 	"github.com/tiercache/tiercache/internal/redisx"
 	"github.com/tiercache/tiercache/internal/shape"
@@ -30,6 +31,7 @@ type Cache[K comparable, V any] struct {
 	name       string
 	opts       Options[K, V]
 	keys       *keytext.Format[K]
+	borrower   codec.Borrower[V] // the codec, if it is one
 	sizeOf     func(*V) int64
 	errMissing error
 	errTimeout error
@@ -83,6 +85,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 		errTimeout: fmt.Errorf("tiercache: cache %q: the load took longer than LoadTimeout (%v): %w", name, opts.LoadTimeout, context.DeadlineExceeded),
 		slots:      semaphore.NewWeighted(int64(opts.MaxLoads)),
 	}
+	c.borrower, _ = opts.Codec.(codec.Borrower[V])
 	c.flights.init()
 	if err := c.local.init(keys, opts.LocalMaxBytes, opts.LocalMaxEntries); err != nil {
 		return nil, err

@@ -140,6 +140,26 @@ func TestEveryCallerGetsAnEqualValueOfItsOwn(t *testing.T) {
 	}
 }
 
+// A large value is decoded in place, in the bytes that went to Redis or came from it.
+func TestEveryCallerGetsLargeBytesOfItsOwn(t *testing.T) {
+	t.Parallel()
+	server, want := redistest.Start(t), strings.Repeat("x", 100<<10)
+	a := newCache(t, newNode(t, server.Client(t), calm()), "pages", tiered.Options[int, []byte]{})
+	b := newCache(t, newNode(t, server.Client(t), calm()), "pages", tiered.Options[int, []byte]{})
+	for id := range 3 { // the first load learns the size
+		loaded := []byte(want)
+		for i, c := range []*tiered.Cache[int, []byte]{a, a, b, b} {
+			got, err := c.Get(ctx, id, constant[int](loaded))
+			must(t, err)
+			if string(got) != want {
+				t.Fatalf("read %d of row %d got another caller's change", i, id)
+			}
+			clear(got)
+			clear(loaded)
+		}
+	}
+}
+
 func TestLocalHitWithoutACopyAllocatesNothing(t *testing.T) {
 	node := newNode(t, nil, calm())
 	var db database

@@ -99,9 +99,18 @@ func (c *Cache[K, V]) decode(op *remote.Op) (ct content[V], ok bool) {
 	}
 	if !ct.missing {
 		defer func() { _ = recover() }() // a codec's panic leaves ok false
-		ct.value, err = c.opts.Codec.Decode(entry.Payload)
+		ct.value, err = c.decodePayload(entry.Payload, op.FoundBytes())
 	}
 	return ct, err == nil
+}
+
+// decodePayload lets the value point into a payload that is nearly all of its
+// allocation. Nothing changes a payload once it is written.
+func (c *Cache[K, V]) decodePayload(payload []byte, allocated int) (V, error) {
+	if c.borrower != nil && len(payload) >= allocated-allocated/16 {
+		return c.borrower.Borrow(payload)
+	}
+	return c.opts.Codec.Decode(payload)
 }
 
 // encoded is a value on its way to Redis.
@@ -122,7 +131,7 @@ func (c *Cache[K, V]) encode(key K, value V) (e encoded[V]) {
 		entry, err = c.opts.Codec.Append(entry, value)
 	}
 	if err == nil {
-		e.value, err = c.opts.Codec.Decode(entry[start:])
+		e.value, err = c.decodePayload(entry[start:], cap(entry))
 	}
 	if err != nil {
 		return encoded[V]{err: fmt.Errorf("tiercache: cache %q cannot hold this value: %w", c.name, err)}
@@ -132,7 +141,7 @@ func (c *Cache[K, V]) encode(key K, value V) (e encoded[V]) {
 		e.tooLarge = fmt.Errorf("%w: %d bytes in cache %q, whose limit is %d", ErrTooLarge, size, c.name, c.opts.MaxValueBytes)
 		return e
 	}
-	c.sizeHint.Store(int64(size + size/8))
+	c.sizeHint.Store(int64(size + min(size/8, 128+size/64)))
 	if ttl := c.ttlOf(key, value); ttl > 0 {
 		e.entry, e.life = entry, c.lifetime(ttl, c.opts.RefreshAfter, c.opts.StaleIfError)
 	}

@@ -94,6 +94,9 @@ func (c compressor[V]) Decode(data []byte) (V, error) {
 		var zero V
 		return zero, err
 	}
+	if borrower, ok := c.inner.(codec.Borrower[V]); ok && data[0] == compressed {
+		return borrower.Borrow(plain) // which is ours alone
+	}
 	return c.inner.Decode(plain)
 }
 

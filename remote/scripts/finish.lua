@@ -1,12 +1,14 @@
 -- Renews or ends leases. Nothing happens to a key whose lease is not the caller's.
 --
--- KEYS[2..]  the entries
--- ARGV[3..]  one item per key, which starts with the lease as the header has it
+-- KEYS[2..]  the entries, then the keys under which some of them are staged
+-- ARGV[3]    how many are staged
+-- ARGV[4..]  one item per key, which starts with the lease as the header has it
 -- then       runs of keys, each: action, count, cache, fingerprint
 --
 -- Actions: n renews, s stores the item, d drops the value, and k keeps the old
 -- value, with the time of the next attempt after the lease in the item. Action
--- o only ends a lease, of which the caller knows just the token.
+-- o only ends a lease, of which the caller knows just the token. Action t stores
+-- the next staged key, of which the item has the header and the tags.
 --
 -- The answer for a key is the settle time that cuts its life short, 0 if there
 -- is none, or nil if the server is full. A refusal is -1, or minus the settle
@@ -42,7 +44,7 @@ local function keep(key, v, item, cleared)
   return 0
 end
 
-local function store(key, v, item, cleared)
+local function store(key, v, item, cleared, staged)
   local passed, settle, ended = judge(item, cleared)
   local ends = u48(item, KEEP)
   if full or not passed or ends <= now then
@@ -51,11 +53,21 @@ local function store(key, v, item, cleared)
   end
   local cut = settle > 0 and settle < ends and u48(item, SINCE) < settle
   if cut then ends = settle end
+  local life = ends ~= FOREVER and format('%d', max(ends, u48(item, SETTLE)) - now)
   local result
-  if ends == FOREVER then
-    result = try('SET', key, item)
+  if staged then
+    result = try('RENAME', staged, key) -- a full server has no such key
+    if result.err then
+      reply[3] = 'RENAME ' .. result.err
+    elseif life then
+      call('PEXPIRE', key, life)
+    else
+      call('PERSIST', key)
+    end
+  elseif life then
+    result = try('SET', key, item, 'PX', life)
   else
-    result = try('SET', key, item, 'PX', format('%d', max(ends, u48(item, SETTLE)) - now))
+    result = try('SET', key, item)
   end
   if result.err then
     full = true -- the drop would let the fills after it through
@@ -78,19 +90,21 @@ local function holds(v, item, action)
   return lease == sub(item, 1, LEASE_UNTIL - 1)
 end
 
-local values = call('MGET', unpack(KEYS, 2))
-local k, ended, woken = 2, {}, {}
-for run = #KEYS + 2, #ARGV, 4 do
+local last = #KEYS - ARGV[3]
+local values = call('MGET', unpack(KEYS, 2, last))
+local k, staged, ended, woken = 2, last, {}, {}
+for run = last + 3, #ARGV, 4 do
   local action, cleared = ARGV[run], fence('c:' .. ARGV[run + 2])
   for _ = 1, tonumber(ARGV[run + 1]) do
-    local key, v, item = KEYS[k], values[k - 1], ARGV[k + 1]
+    local key, v, item = KEYS[k], values[k - 1], ARGV[k + 2]
     local result = REFUSED
+    if action == 't' then staged = staged + 1 end
     if v and #v >= HEADER and not ended[key] and holds(v, item, action) then
       if action == 'n' then
         result = renew(key, v)
       else
-        if action == 's' then
-          result = store(key, v, item, cleared)
+        if action == 's' or action == 't' then
+          result = store(key, v, item, cleared, action == 't' and KEYS[staged])
         elseif action == 'k' then
           result = keep(key, v, item, cleared)
         elseif action == 'o' and byte(v, KIND) ~= KIND_NONE then
@@ -110,5 +124,6 @@ for run = #KEYS + 2, #ARGV, 4 do
     k = k + 1
   end
 end
+if staged > last then call('DEL', unpack(KEYS, last + 1)) end
 if #woken > 0 then publish('w1\n' .. table.concat(woken)) end
 return reply

@@ -1,6 +1,7 @@
 package consistency
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strconv"
@@ -35,22 +36,37 @@ type value struct {
 	FromSet bool
 	// Seal repeats the fields above, in memory that a caller can change.
 	Seal []int64
+	// Bulk makes some rows large enough to be staged in Redis, and decoded without a copy.
+	Bulk []byte
 }
+
+func (v value) bulkBytes() int {
+	if v.Key%16 == 2 {
+		return 9 << 10
+	}
+	return 0
+}
+
+func (v value) filler() []byte { return []byte{byte(v.Version) | 0x80} }
 
 func (v value) seal() []int64 {
 	return []int64{int64(v.Key), int64(v.Version), int64(v.Began), int64(v.Node)}
 }
 
 func (v value) sealed() value {
-	v.Seal = v.seal()
+	v.Seal, v.Bulk = v.seal(), bytes.Repeat(v.filler(), v.bulkBytes())
 	return v
 }
 
 func (v value) belongsTo(r *row) bool {
-	return v.Table == r.table.name && v.Key == r.key && slices.Equal(v.Seal, v.seal())
+	return v.Table == r.table.name && v.Key == r.key && slices.Equal(v.Seal, v.seal()) &&
+		bytes.Count(v.Bulk, v.filler()) == v.bulkBytes()
 }
 
-func (v value) scribble() { clear(v.Seal) }
+func (v value) scribble() {
+	clear(v.Seal)
+	clear(v.Bulk)
+}
 
 func (v value) String() string {
 	origin := "load"
