@@ -2,9 +2,11 @@ package bench
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/bits"
+	"net"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -59,6 +61,11 @@ func connectRedisCache[K comparable, V any](tb testing.TB, lib library, s setup,
 
 func rueidisOptions(lib library, s setup) rueidis.ClientOption {
 	opts := rueidis.ClientOption{InitAddress: s.addrs}
+	if s.tap != nil {
+		opts.DialCtxFn = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return s.tap.dial(ctx, "tcp", addr)
+		}
+	}
 	// Each connection has its own share of the local tier. These are its default numbers.
 	connections := len(s.addrs)
 	if lib.batched {

@@ -77,6 +77,8 @@ type setup struct {
 	rows, callers, caches int
 	// doubleDeleteDelay is zero for tiercache's default.
 	doubleDeleteDelay time.Duration
+	// tap, if set, watches the node's connections.
+	tap tap
 }
 
 func (s setup) cacheBytes() int64 { return s.localBytes / int64(max(1, s.caches)) }
@@ -89,7 +91,11 @@ func (s setup) client(tb testing.TB) redis.UniversalClient {
 	if len(s.addrs) == 0 {
 		return nil
 	}
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: s.addrs})
+	opts := &redis.UniversalOptions{Addrs: s.addrs}
+	if s.tap != nil {
+		opts.Dialer = s.tap.dial
+	}
+	rdb := redis.NewUniversalClient(opts)
 	tb.Cleanup(func() { _ = rdb.Close() })
 	return rdb
 }

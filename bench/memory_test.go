@@ -28,6 +28,7 @@ func BenchmarkMemory(b *testing.B) {
 	fullHeap(b, "large", blobs(100<<10), ours)
 	fullHeap(b, "maps", attributeMaps, ours)
 	compare(b, "entry", []library{ours}, once(entryOverhead))
+	compare(b, "entry-full", []library{ours}, once(entryOverheadWhenFull))
 	compare(b, "empty", []library{ours}, once(emptyCache))
 	compare(b, "expired", []library{ours}, once(expiredEntries))
 }
@@ -99,6 +100,21 @@ func entryOverhead(b *testing.B, _ library) figures {
 	const rows, payload = 100_000, 16
 	_, before, after := filledHeap(b, rows, byID(func(id int64) int64 { return id }), tiered.Options[int64, int64]{})
 	return figures{"B/entry": (after-before)/rows - payload}
+}
+
+// entryOverheadWhenFull adds what eviction needs, which is most when keys come back.
+func entryOverheadWhenFull(b *testing.B, _ library) figures {
+	const rows, reads, payload = 1_000_000, 3_000_000, 16
+	n, db := newNode(b, nil, tiered.NodeOptions{}), newDatabase(byID(func(id int64) int64 { return id }))
+	before := liveHeap()
+	c, next := newTiered(b, n, "products", tiered.Options[int64, int64]{LocalMaxBytes: memoryBudget}), newZipf(0, rows)
+	spread(b, 1, reads, func(int) error {
+		_, err := c.Get(ctx, int64(next()), db.load)
+		return err
+	})
+	heap, held := liveHeap()-before, c.Stats().LocalEntries
+	expectShare(b, "rows held", held, db.loads.Load(), 0.01, 0.5)
+	return figures{"B/entry": heap/float64(held) - payload}
 }
 
 func emptyCache(b *testing.B, _ library) figures {

@@ -19,17 +19,14 @@ func hold(tb testing.TB, c cache[int64, product], id int64) {
 	tb.Fatalf("row %d never became a local hit", id)
 }
 
-// BenchmarkPropagation times from the start of a delete on one node to the start
-// of the first read on another that no longer gets the old value from its local
-// tier. For "plain" it is the round trip of a PUBLISH.
-//
-// A PING separates the reads, so a figure is up to one round trip too high.
-// Spinning would starve Go's network poller, and a sleep lasts a millisecond.
+// BenchmarkPropagation times from the start of a delete on one node until another
+// has dealt with its message, and no longer returns the old value.
+// For "plain" it is the round trip of a PUBLISH that nobody subscribes to.
 func BenchmarkPropagation(b *testing.B) {
 	compare(b, "nodes=2", []library{ours, plainRedis, rueidisDefault}, func(b *testing.B, lib library) {
-		s := setup{addrs: startRedis(b), localBytes: roomyTier}
-		rdb := s.client(b)
+		s := setup{addrs: startRedis(b), localBytes: roomyTier, doubleDeleteDelay: time.Hour}
 		if lib == plainRedis {
+			rdb := s.client(b)
 			sampleLatencies(b, func(int64) time.Duration {
 				began := time.Now()
 				must(b, rdb.Publish(ctx, "invalidations", "products:1").Err())
@@ -39,24 +36,27 @@ func BenchmarkPropagation(b *testing.B) {
 		}
 		var version atomic.Int64
 		db := newDatabase(changingProducts(&version))
-		writer, reader := open(b, lib, s, db), open(b, lib, s, db)
+		writer := open(b, lib, s, db)
+		s.tap = make(tap, 1)
+		reader := open(b, lib, s, db)
 		sampleLatencies(b, func(id int64) time.Duration {
 			hold(b, reader, id)
-			want, deleted := version.Add(1), make(chan error, 1)
-			began := time.Now()
-			go func() { deleted <- writer.del(id) }()
-			for time.Since(began) < patience {
-				must(b, rdb.Ping(ctx).Err())
-				waited := time.Since(began)
-				p, err := reader.get(id)
-				must(b, err)
-				if p.Version == want {
-					must(b, <-deleted)
-					return waited
+			for len(s.tap) > 0 {
+				<-s.tap // rueidis is told of its own fills too
+			}
+			want, limit, began := version.Add(1), time.After(patience), time.Now()
+			must(b, writer.del(id))
+			for {
+				select {
+				case handled := <-s.tap:
+					p, err := reader.get(id)
+					if must(b, err); p.Version == want && handled.After(began) {
+						return handled.Sub(began)
+					}
+				case <-limit:
+					b.Fatal("the invalidation never arrived")
 				}
 			}
-			b.Fatal("the invalidation never arrived")
-			return 0
 		})
 	})
 }
