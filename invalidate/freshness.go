@@ -2,7 +2,6 @@ package invalidate
 
 import (
 	"hash/maphash"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -95,9 +94,12 @@ func (s *Scope) Fenced(st *Stamp) bool {
 		return false
 	}
 	fences, born := s.tagFences, int64(st.born)
-	raised := func(slot tagSlot) bool { return born <= fences[slot%tagSlots].Load() }
-	return raised(everyTag) || raised(st.tags[0]) || raised(st.tags[1]) || raised(st.tags[2]) || raised(st.tags[3]) ||
-		st.origin.moreTags != nil && slices.ContainsFunc(st.origin.moreTags, raised)
+	raised := func(slot tagSlot) int64 { return fences[slot%tagSlots].Load() }
+	last := max(raised(everyTag), raised(st.tags[0]), raised(st.tags[1]), raised(st.tags[2]), raised(st.tags[3]))
+	for _, slot := range st.origin.moreTags {
+		last = max(last, raised(slot))
+	}
+	return born <= last
 }
 
 // TagsMovedSince reports whether any tag was invalidated after st's fetch began.

@@ -117,7 +117,7 @@ func (c *Cache[K, V]) Peek(key K) *Entry[K, V] {
 
 // Touch counts a hit on an entry that Peek returned, even one removed since.
 func (c *Cache[K, V]) Touch(e *Entry[K, V]) {
-	c.hits.increment()
+	ownStripe(c.hits.stripes).n.Add(1)
 	e.touch()
 }
 

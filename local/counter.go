@@ -25,11 +25,11 @@ func newStripedCounter() stripedCounter {
 	return stripedCounter{stripes: new([1 << stripeBits]stripe)}
 }
 
-func (c stripedCounter) increment() {
+// ownStripe returns the stripe for this goroutine to raise.
+func ownStripe[S any](stripes *[1 << stripeBits]S) *S {
 	// The address of a local variable tells goroutines apart at no cost.
 	var onStack byte
-	i := uint64(uintptr(unsafe.Pointer(&onStack))) * goldenRatio >> (64 - stripeBits)
-	c.stripes[i].n.Add(1)
+	return &stripes[uint64(uintptr(unsafe.Pointer(&onStack)))*goldenRatio>>(64-stripeBits)]
 }
 
 func (c stripedCounter) sum() uint64 {

@@ -35,7 +35,7 @@ func (h *hasher[K]) hash(key K) uint64 {
 // goldenRatio is 2^64 divided by the golden ratio: a multiplier that spreads bits well.
 const goldenRatio = 0x9e3779b97f4a7c15
 
-func mix(x uint64) uint64 {
-	hi, lo := bits.Mul64(x, goldenRatio)
-	return hi ^ lo
+func mix[W word](x W) W {
+	hi, lo := bits.Mul64(uint64(x), goldenRatio)
+	return W(hi ^ lo)
 }

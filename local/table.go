@@ -45,17 +45,21 @@ type bucket[K comparable, V any] struct {
 	slots [bucketSlots]atomic.Pointer[Entry[K, V]]
 }
 
-func shardOf(hash uint64) uint64 { return hash >> (64 - shardBits) }
+// word makes the helpers of a hit generic. A program that reaches this package
+// only through another gets no plain function of it inlined.
+type word interface{ uint64 }
 
-func tagOf(hash uint64) uint64 { return hash>>48&0x7f | 0x80 }
+func shardOf[W word](hash W) W { return hash >> (64 - shardBits) }
+
+func tagOf[W word](hash W) W { return hash>>48&0x7f | 0x80 }
 
 // matching flags each slot that has hash's tag, and rarely a neighbour too.
-func matching(meta, hash uint64) uint64 {
+func matching[W word](meta, hash W) W {
 	diff := meta ^ tagOf(hash)*eachTag
 	return (diff - eachTag) &^ diff & tagHighBits
 }
 
-func firstSlot(flags uint64) int { return bits.TrailingZeros64(flags) >> 3 }
+func firstSlot[W word](flags W) int { return bits.TrailingZeros64(uint64(flags)) >> 3 }
 
 func (t *table[K, V]) find(hash uint64, key K) *Entry[K, V] {
 	buckets := t.shards[shardOf(hash)].Load().buckets
