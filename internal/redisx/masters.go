@@ -3,16 +3,10 @@ package redisx
 import (
 	"context"
 	"errors"
-	"net"
-	"os"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/tiercache/tiercache/internal/mono"
 )
 
 // Cluster is what a Cluster client can do that others cannot.
@@ -23,9 +17,9 @@ type Cluster interface {
 
 // Masters helps a client back to a master that has failed, or on to its successor.
 type Masters struct {
-	rdb      redis.UniversalClient
-	timeout  time.Duration
-	silences sync.Map // the hook of each Cluster master that has timed out
+	rdb     redis.UniversalClient
+	timeout time.Duration
+	weeding sync.Map // the masters whose pools are being weeded
 }
 
 // NewMasters takes the longest wait for one reply.
@@ -63,12 +57,17 @@ func (m *Masters) Recover(failure error, key string) {
 	master, _ := m.rdb.(*redis.Client)
 	if c, ok := m.rdb.(Cluster); ok {
 		if master, _ = c.MasterForKey(ctx, key); master != nil && silent {
-			m.markSilent(master)
+			markSilent(master, 2*m.timeout+time.Second)
 		}
 		// A dead master sends no MOVED, and the client would look again only after a minute.
 		c.ReloadState(ctx)
 	}
-	if master != nil && silent {
+	if master == nil || !silent {
+		return
+	}
+	// Calls that time out together would each ping the whole pool.
+	if _, begun := m.weeding.LoadOrStore(master, true); !begun {
+		defer m.weeding.Delete(master)
 		weedPool(ctx, master.WithTimeout(m.timeout))
 	}
 }
@@ -88,35 +87,4 @@ func weedPool(ctx context.Context, master *redis.Client) {
 		})
 	}
 	pings.Wait()
-}
-
-// silence is a hook that keeps the Cluster client from asking a frozen master
-// for the slot map. The client runs one reload at a time, on a node chosen at
-// random, and would wait out its own ReadTimeout there after each attempt.
-type silence struct{ until atomic.Int64 }
-
-func (m *Masters) markSilent(master *redis.Client) {
-	known, hooked := m.silences.LoadOrStore(master, &silence{})
-	hook := known.(*silence)
-	hook.until.Store(int64(mono.Now().Add(2*m.timeout + time.Second)))
-	if !hooked {
-		master.AddHook(hook)
-	}
-}
-
-func (h *silence) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "cluster" && int64(mono.Now()) < h.until.Load() {
-			if name := strings.ToLower(cmd.FullName()); name == "cluster shards" || name == "cluster slots" {
-				return &net.OpError{Op: "read", Net: "tcp", Err: os.ErrDeadlineExceeded}
-			}
-		}
-		return next(ctx, cmd)
-	}
-}
-
-func (*silence) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (*silence) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
 }
