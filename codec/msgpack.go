@@ -2,7 +2,6 @@ package codec
 
 import (
 	"fmt"
-	"math"
 	"reflect"
 	"sync"
 
@@ -69,20 +68,18 @@ func (c *msgpackCodec[V]) Append(dst []byte, v V) (out []byte, err error) {
 	return out, nil
 }
 
-func (c *msgpackCodec[V]) Decode(data []byte) (V, error) { return c.decode(data, math.MaxInt) }
+func (c *msgpackCodec[V]) Decode(data []byte) (V, error) { return c.decode(data, 0) }
 
-func (c *msgpackCodec[V]) Borrow(data []byte) (V, error) {
-	return c.decode(data, len(data)-len(data)/16)
-}
+func (c *msgpackCodec[V]) Borrow(data []byte) (V, error) { return c.decode(data, len(data)) }
 
-func (c *msgpackCodec[V]) decode(data []byte, borrowFrom int) (v V, err error) {
+func (c *msgpackCodec[V]) decode(data []byte, lent int) (v V, err error) {
 	if c.refusal != nil {
 		return v, c.refusal
 	}
 	defer fault.Report[V]("decode", &err)
 	s := c.scratch.Get().(*scratch[V])
 	s.reader.reset(data)
-	s.reader.borrowFrom = borrowFrom
+	s.reader.lent = lent
 	if err := c.plan.read(s.reader, s.reflected); err != nil {
 		return v, err
 	}

@@ -111,7 +111,7 @@ func writeString(w *writer, v reflect.Value) error { return w.EncodeString(v.Str
 
 func readString(r *reader, v reflect.Value) error {
 	data, err := r.bytes()
-	if len(data) >= r.borrowFrom {
+	if r.mayBorrow(data) {
 		v.SetString(stringOf(data))
 	} else {
 		r.texts.add((*string)(v.Addr().UnsafePointer()), data)
@@ -126,7 +126,7 @@ func readBytes(r *reader, v reflect.Value) error {
 		return nil
 	}
 	data, err := r.bytes()
-	if len(data) < r.borrowFrom {
+	if !r.mayBorrow(data) {
 		data = bytes.Clone(data)
 	}
 	v.SetBytes(slices.Clip(data))

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/tiercache/tiercache/internal/shape"
 )
 
 // A writer is a msgpack.Encoder that appends to a slice.
@@ -58,8 +60,8 @@ type reader struct {
 	rest  []byte
 	depth int
 	texts texts
-	// borrowFrom is the length from which a string or byte slice points into the data.
-	borrowFrom int
+	// lent is the length of the data if the value may point into it, or else 0.
+	lent int
 
 	// unclaimed is the data not yet promised to the elements of some slice or
 	// map. Nested headers cannot each claim the same bytes, so memory grows no
@@ -143,6 +145,9 @@ func (r *reader) bytes() ([]byte, error) {
 	}
 	return r.take(n)
 }
+
+// mayBorrow reports whether the value may keep this part of the data without copying it.
+func (r *reader) mayBorrow(part []byte) bool { return r.lent > 0 && shape.Fills(len(part), r.lent) }
 
 // extension consumes an extension, and returns its body without copying.
 func (r *reader) extension() (id int8, body []byte, err error) {

@@ -119,8 +119,8 @@ func (op *Op) withLease(action Action, time int64) {
 // value that stays in Redis meanwhile.
 func (op *Op) HasEntry() bool { return op.found != "" }
 
-// FoundBytes returns the size of that entry.
-func (op *Op) FoundBytes() int { return len(op.found) }
+// FoundBytes returns the size of the buffer that go-redis read that entry into.
+func (op *Op) FoundBytes() int { return len(op.found) + len("\r\n") }
 
 // Found returns that entry and its lifetime.
 func (op *Op) Found() (e Entry, life Lifetime, expired bool, err error) {

@@ -107,7 +107,7 @@ func (c *Cache[K, V]) decode(op *remote.Op) (ct content[V], ok bool) {
 // decodePayload lets the value point into a payload that is nearly all of its
 // allocation. Nothing changes a payload once it is written.
 func (c *Cache[K, V]) decodePayload(payload []byte, allocated int) (V, error) {
-	if c.borrower != nil && len(payload) >= allocated-allocated/16 {
+	if c.borrower != nil && shape.Fills(len(payload), allocated) {
 		return c.borrower.Borrow(payload)
 	}
 	return c.opts.Codec.Decode(payload)

@@ -43,6 +43,16 @@ func allocated(size uintptr, scanned bool) int64 {
 	return int64(sizeClasses[class])
 }
 
+// Fills reports whether part bytes are nearly all of an allocation of whole
+// bytes, so that Sizer is about right for a value that points into it. One byte
+// more can take a quarter more heap, so the lengths alone do not tell.
+func Fills(part, whole int) bool { return part >= whole-whole/16 && takesAsMuch(part, whole) }
+
+func takesAsMuch(part, whole int) bool {
+	counted := allocated(uintptr(part), false)
+	return allocated(uintptr(whole), false) <= counted+counted/32
+}
+
 func roundUp(n, unit uintptr) uintptr { return (n + unit - 1) / unit * unit }
 
 // Facts about Go's Swiss maps: a directory of tables, each an array of groups.
