@@ -21,12 +21,11 @@ const (
 	Refresh Action = 'f' // read, and lease if a refresh is due
 	Replace Action = 'r' // lease in place of a value that could not be read
 
-	renew      Action = 'n'
-	fill       Action = 's'
-	fillStaged Action = 't'
-	keep       Action = 'k'
-	drop       Action = 'd'
-	disown     Action = 'o'
+	renew  Action = 'n'
+	fill   Action = 's'
+	keep   Action = 'k'
+	drop   Action = 'd'
+	disown Action = 'o'
 )
 
 func (a Action) script() *redisx.Script {
@@ -94,9 +93,6 @@ func (op *Op) Read(action Action) { *op = Op{Key: op.Key, action: action} }
 func (op *Op) Fill(entry []byte, life Lifetime) {
 	seal(entry, op.Key, &op.Lease, life)
 	op.action, op.item, op.Status = fill, entry, Unavailable
-	if len(entry) >= stagedBytes {
-		op.action = fillStaged
-	}
 }
 
 // Renew prepares to extend the lease.
@@ -178,21 +174,18 @@ func (s *Store) planOps(batch []*Op) (requests []*request) {
 }
 
 func (s *Store) opsRequest(ops []*Op) *request {
-	staged := countStaged(ops)
-	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops)+staged, len(ops)+5)
+	r := newRequest(ops[0].action.script(), ops[0].partition(), len(ops), len(ops)+5)
 	for _, op := range ops {
 		r.Add(op.Key.redisKey)
 	}
-	r.stage(ops)
 	r.endKeys(s)
 	var token string
 	if r.script == acquireScript {
 		token = newToken()
 		r.Add(token)
 	} else {
-		r.Add(staged)
 		for _, op := range ops {
-			r.Add(op.argument())
+			r.Add(op.item)
 		}
 	}
 	for run := range runs(ops, sameRun) {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
 )
@@ -21,7 +19,6 @@ type request struct {
 
 	script *redisx.Script
 	redisx.Call
-	staging []redis.Cmder // goes ahead of the script, which finds out if it failed
 
 	glance *glance
 }
@@ -58,7 +55,7 @@ func (s *Store) send(ctx context.Context, requests []*request) {
 
 // process leaves each error in its command.
 func (s *Store) process(ctx context.Context, requests []*request) {
-	if r := requests[0]; len(requests) == 1 && r.glance == nil && r.staging == nil {
+	if r := requests[0]; len(requests) == 1 && r.glance == nil {
 		_ = s.rdb.Process(ctx, r.Command(ctx))
 		return
 	}
@@ -67,7 +64,6 @@ func (s *Store) process(ctx context.Context, requests []*request) {
 		if r.glance != nil {
 			_ = pipe.BatchProcess(ctx, r.glance.entries, r.glance.state)
 		} else {
-			_ = pipe.BatchProcess(ctx, r.staging...)
 			_ = pipe.Process(ctx, r.Command(ctx))
 		}
 	}

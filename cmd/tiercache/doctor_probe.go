@@ -18,7 +18,7 @@ var probeScript string
 
 // neededCommands is what a node runs, in scripts and out of them.
 const neededCommands = "+eval +evalsha +ping +subscribe +publish +time +set +setrange +getrange +mget +exists +pexpire +del " +
-	"+persist +rename +hget +hmget +hset +hdel +hincrby +hstrlen"
+	"+hget +hmget +hset +hdel +hincrby +hstrlen"
 
 // clusterCommands is what a Cluster client runs besides.
 const clusterCommands = "+asking +cluster|shards +cluster|slots +command +readonly"

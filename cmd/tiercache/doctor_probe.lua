@@ -7,7 +7,7 @@ for _, command in ipairs({
   {'SET', key, 'x', 'PX', '10000'}, {'SETRANGE', key, '0', 'y'}, {'GETRANGE', key, '0', '0'}, {'MGET', key},
   {'HSET', key, 'f', '1'}, {'HINCRBY', key, 'f', '1'}, {'HGET', key, 'f'}, {'HMGET', key, 'f'},
   {'HSTRLEN', key, 'f'}, {'HDEL', key, 'f'},
-  {'EXISTS', key}, {'PERSIST', key}, {'PEXPIRE', key, '10000'}, {'RENAME', key, key}, {'DEL', key}, {'TIME'},
+  {'EXISTS', key}, {'PEXPIRE', key, '10000'}, {'DEL', key}, {'TIME'},
 }) do
   local reply = redis.pcall(unpack(command))
   if type(reply) == 'table' and reply.err and not string.find(reply.err, 'WRONGTYPE') then

@@ -1,14 +1,12 @@
 -- Renews or ends leases. Nothing happens to a key whose lease is not the caller's.
 --
--- KEYS[2..]  the entries, then the keys under which some of them are staged
--- ARGV[3]    how many are staged
--- ARGV[4..]  one item per key, which starts with the lease as the header has it
+-- KEYS[2..]  the entries
+-- ARGV[3..]  one item per key, which starts with the lease as the header has it
 -- then       runs of keys, each: action, count, cache, fingerprint
 --
 -- Actions: n renews, s stores the item, d drops the value, and k keeps the old
 -- value, with the time of the next attempt after the lease in the item. Action
--- o only ends a lease, of which the caller knows just the token. Action t stores
--- the next staged key, of which the item has the header and the tags.
+-- o only ends a lease, of which the caller knows just the token.
 --
 -- The answer for a key is the settle time that cuts its life short, 0 if there
 -- is none, or nil if the server is full. A refusal is -1, or minus the settle
@@ -44,7 +42,7 @@ local function keep(key, v, item, cleared)
   return 0
 end
 
-local function store(key, v, item, cleared, staged)
+local function store(key, v, item, cleared)
   local passed, settle, ended = judge(item, cleared)
   local ends = u48(item, KEEP)
   if full or not passed or ends <= now then
@@ -53,21 +51,11 @@ local function store(key, v, item, cleared, staged)
   end
   local cut = settle > 0 and settle < ends and u48(item, SINCE) < settle
   if cut then ends = settle end
-  local life = ends ~= FOREVER and format('%d', max(ends, u48(item, SETTLE)) - now)
   local result
-  if staged then
-    result = try('RENAME', staged, key) -- a full server has no such key
-    if result.err then
-      reply[3] = 'RENAME ' .. result.err
-    elseif life then
-      call('PEXPIRE', key, life)
-    else
-      call('PERSIST', key)
-    end
-  elseif life then
-    result = try('SET', key, item, 'PX', life)
-  else
+  if ends == FOREVER then
     result = try('SET', key, item)
+  else
+    result = try('SET', key, item, 'PX', format('%d', max(ends, u48(item, SETTLE)) - now))
   end
   if result.err then
     full = true -- the drop would let the fills after it through
@@ -90,21 +78,19 @@ local function holds(v, item, action)
   return lease == sub(item, 1, LEASE_UNTIL - 1)
 end
 
-local last = #KEYS - ARGV[3]
-local values = call('MGET', unpack(KEYS, 2, last))
-local k, staged, ended, woken = 2, last, {}, {}
-for run = last + 3, #ARGV, 4 do
+local values = call('MGET', unpack(KEYS, 2))
+local k, ended, woken = 2, {}, {}
+for run = #KEYS + 2, #ARGV, 4 do
   local action, cleared = ARGV[run], fence('c:' .. ARGV[run + 2])
   for _ = 1, tonumber(ARGV[run + 1]) do
-    local key, v, item = KEYS[k], values[k - 1], ARGV[k + 2]
+    local key, v, item = KEYS[k], values[k - 1], ARGV[k + 1]
     local result = REFUSED
-    if action == 't' then staged = staged + 1 end
     if v and #v >= HEADER and not ended[key] and holds(v, item, action) then
       if action == 'n' then
         result = renew(key, v)
       else
-        if action == 's' or action == 't' then
-          result = store(key, v, item, cleared, action == 't' and KEYS[staged])
+        if action == 's' then
+          result = store(key, v, item, cleared)
         elseif action == 'k' then
           result = keep(key, v, item, cleared)
         elseif action == 'o' and byte(v, KIND) ~= KIND_NONE then
@@ -124,6 +110,5 @@ for run = last + 3, #ARGV, 4 do
     k = k + 1
   end
 end
-if staged > last then call('DEL', unpack(KEYS, last + 1)) end
 if #woken > 0 then publish('w1\n' .. table.concat(woken)) end
 return reply

@@ -36,7 +36,7 @@ type value struct {
 	FromSet bool
 	// Seal repeats the fields above, in memory that a caller can change.
 	Seal []int64
-	// Bulk makes some rows large enough to be staged in Redis, and decoded without a copy.
+	// Bulk makes some rows large enough to be decoded without a copy.
 	Bulk []byte
 }
 

@@ -105,10 +105,6 @@ func useCache(t *testing.T, rdb redis.UniversalClient) {
 	must(t, finish())
 	must(t, await(t, waiter))
 
-	pages, err := tiered.New(a.Node, "pages", tiered.Options[int, []byte]{TTL: tiered.Off})
-	must(t, err)
-	must(t, pages.Set(ctx, 1, make([]byte, 1<<20)))
-
 	publisher, err := invalidate.NewPublisher(rdb, namespace, invalidate.Options{RedisTimeout: 20 * time.Second})
 	must(t, err)
 	must(t, publisher.Delete(ctx, invalidate.Keys("rows", 30).Guarded(filter)))
