@@ -127,13 +127,19 @@ func TestBacklogPastItsLimitWidensOnlyWhatFloodedIt(t *testing.T) {
 	holds(t, "the quiet cache was not cleared", !quiet.cleared.Load())
 }
 
+// guard counts distinct keys, since Shutdown's retry can overlap the background's.
 type guard struct {
+	texts     sync.Map
 	added     atomic.Int64
 	discarded atomic.Bool
 }
 
 func (g *guard) AddText(_ context.Context, texts ...string) error {
-	g.added.Add(int64(len(texts)))
+	for _, text := range texts {
+		if _, known := g.texts.LoadOrStore(text, true); !known {
+			g.added.Add(1)
+		}
+	}
 	return nil
 }
 
