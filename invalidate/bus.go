@@ -130,6 +130,9 @@ func (b *Bus) Logger() *slog.Logger { return b.opts.Logger }
 // RedisTimeout returns the longest wait for one reply.
 func (b *Bus) RedisTimeout() time.Duration { return b.opts.RedisTimeout }
 
+// MaxStaleness returns how long a value that Redis does not vouch for may be served.
+func (b *Bus) MaxStaleness() time.Duration { return b.opts.MaxStaleness }
+
 // Watch reports when a lease on one of the named entries ends.
 func (b *Bus) Watch(names ...string) *lease.Watch { return b.waiters.Watch(names...) }
 

@@ -98,8 +98,15 @@ func (op *Op) Fill(entry []byte, life Lifetime) {
 // Renew prepares to extend the lease.
 func (op *Op) Renew() { op.withLease(renew, 0) }
 
-// Drop prepares to give the lease back and remove any old value.
-func (op *Op) Drop() { op.withLease(drop, 0) }
+// Drop prepares to give the lease back and remove any old value. Given the tags
+// of what was loaded, it is a fill that has already expired, which sets Settles.
+func (op *Op) Drop(tags ...string) {
+	if entry, err := StartEntry(Missing, tags, 0); err == nil && len(tags) > 0 {
+		op.Fill(entry, Lifetime{})
+	} else {
+		op.withLease(drop, 0)
+	}
+}
 
 // Keep prepares to give the lease back after a failed load. An old value stays,
 // and is a hit until retry. The outcome is Accepted only if there is one.

@@ -277,3 +277,69 @@ func TestSlowLoadFromALaggingReplicaReachesNobodyAfterTheSettleTime(t *testing.T
 		}
 	}
 }
+
+// The same schedule, where Redis stores no value and so does not cut its life
+// short. The reader starts after the write, and has only Redis to tell it.
+func TestSlowLoadThatRedisDoesNotStoreReachesNobodyLongAfterTheSettleTime(t *testing.T) {
+	t.Parallel()
+	const beforeLease, beforeFill, tooLarge, leaseLost = "full before the lease", "no answer to the fill", "too large", "lease lost"
+	for _, name := range []string{"Delete", "Clear", "tag"} {
+		for _, trouble := range []string{beforeLease, beforeFill, tooLarge, leaseLost} {
+			t.Run(name+", "+trouble, func(t *testing.T) {
+				t.Parallel()
+				rdb := redistest.StartReal(t).Client(t)
+				var primary, replica database
+				opts := rowOptions{Tags: byParity, DoubleDeleteDelay: settling}
+				if trouble == tooLarge {
+					opts.MaxValueBytes = 1
+				}
+				writer := newNode(t, rdb, calm())
+				primary.write(1)
+				began := time.Now()
+				must(t, invalidations[name](writer, newCache(t, writer, "rows", opts)))
+				must(t, writer.Close())
+
+				nodeOpts := calm()
+				nodeOpts.MaxStaleness = settling
+				reader := newCache(t, newNode(t, rdb, nodeOpts), "rows", opts)
+				if trouble == beforeLease {
+					must(t, rdb.ConfigSet(ctx, "maxmemory", "1").Err())
+				}
+				g := newGate(t)
+				startGet(reader, 1, gated(g, replica.load))
+				g.await(t)
+				if time.Since(began) >= settling {
+					t.Fatal("the load did not begin within the delay")
+				}
+				time.Sleep(settling + 50*time.Millisecond)
+
+				late := joinGet(t, reader, 1, primary.load)
+				switch trouble {
+				case beforeFill:
+					must(t, rdb.Do(ctx, "ACL", "SETUSER", "default", "-eval", "-evalsha").Err())
+				case leaseLost:
+					must(t, rdb.Del(ctx, "tc:test:{0}:rows:1").Err())
+				}
+				g.open()
+				equal(t, "the late read", versionFrom(t, late), 2)
+			})
+		}
+	}
+}
+
+func TestSlowLoadOfATaggedValueThatIsTooLargeIsStillShared(t *testing.T) {
+	t.Parallel()
+	var db database
+	nodeOpts := calm()
+	nodeOpts.MaxStaleness = settling
+	c := newCache(t, newNode(t, redistest.Start(t).Client(t), nodeOpts), "rows", rowOptions{Tags: byParity, MaxValueBytes: 1})
+	g := newGate(t)
+	startGet(c, 1, gated(g, db.load))
+	g.await(t)
+	time.Sleep(settling + 50*time.Millisecond)
+	late := joinGet(t, c, 1, db.load)
+	g.open()
+	versionFrom(t, late)
+	equal(t, "loads", db.queries.Load(), 1)
+	equal(t, "refused fills", c.Stats().RefusedFills, 0)
+}

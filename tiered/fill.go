@@ -29,7 +29,7 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 			r.entry = nil
 		}
 		if r.entry == nil {
-			f.op.Drop()
+			f.op.Drop(r.tags...)
 		} else {
 			f.op.Fill(r.entry, r.life)
 		}
@@ -57,6 +57,10 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 				f.settles = min(f.settles, j.scope.TagsSettle(r.tags, began))
 			}
 			r.life = r.life.Until(f.settles)
+			if len(r.tags) > 0 && f.op.Lease.Held() && (refused || f.op.Status == remote.Unavailable) {
+				// Redis may not have said when the tags settle, so joiners get the bound of an unleased load.
+				f.settles = min(f.settles, began.Add(j.node.bus.MaxStaleness()))
+			}
 		}
 		if r.entry == nil {
 			r.life = remote.Lifetime{} // storing it removes what it was to replace

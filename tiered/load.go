@@ -160,7 +160,8 @@ func (j fetch[K, V]) markLoading(l *load, flights []*flight[K, V], began mono.Ti
 		f.shard.mu.Lock()
 		f.load, f.queue = l, nil
 		if !leased {
-			f.stamp = j.scope.Stamp(f.op.Key, began) // the value will be as young as its load
+			// The value will be as young as its load, and no confirmation keeps the flight joinable.
+			f.stamp = j.scope.Describe(j.scope.Stamp(f.op.Key, began), nil, false)
 		}
 		f.shard.mu.Unlock()
 		f.settles = f.op.Lease.Settles()
