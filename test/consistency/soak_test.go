@@ -19,8 +19,10 @@ const (
 	soakOperations = 10_000_000
 	soakFaults     = 500
 	soakStages     = 5
+	// Caches take this long to fill and start ristretto.
+	warmUpStages = 2
 
-	// A leak of a byte for every four operations, or of a goroutine for every ten faults, exceeds these.
+	// A leak of a byte for every two operations, or of a goroutine for every seven faults, exceeds these.
 	heapTolerance      = 2 << 20
 	goroutineTolerance = 40
 	heapSampleBytes    = 16 << 10
@@ -51,7 +53,7 @@ func TestSoakBreaksNoPromiseAndLeaksNothing(t *testing.T) {
 		return operations, faults
 	}
 
-	// The first stage warms up. Traffic stops after each, for the measurement.
+	// Traffic stops after each stage, for the measurement.
 	var warm footprint
 	for stage := int64(1); stage <= soakStages && !t.Failed(); stage++ {
 		giveUp := now() + 10*time.Minute
@@ -69,7 +71,7 @@ func TestSoakBreaksNoPromiseAndLeaksNothing(t *testing.T) {
 			return
 		}
 		use := measure()
-		if stage == 1 {
+		if stage <= warmUpStages {
 			warm = use
 		}
 		// What is only slow to end is no leak.
