@@ -58,18 +58,18 @@ func newJob(timeout time.Duration, leased bool) *recordedJob {
 	return j
 }
 
-func periods(counts ...time.Duration) []time.Duration {
-	for i := range counts {
-		counts[i] *= renewalPeriod
+func periods(counts ...int) (times []time.Duration) {
+	for _, n := range counts {
+		times = append(times, time.Duration(n)*renewalPeriod)
 	}
-	return counts
+	return times
 }
 
 func TestEachLoadIsRenewedInTimeUntilItIsClaimedOrGivenUpOn(t *testing.T) {
 	for seed := range uint64(20) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			upTo := func(n time.Duration) time.Duration { return time.Duration(1 + random.Int64N(int64(n*renewalPeriod))) }
+			upTo := func(n int64) time.Duration { return time.Duration(1 + random.Int64N(n*int64(renewalPeriod))) }
 			type plan struct {
 				start, runs, timeout time.Duration
 				leased, claimed      bool
