@@ -101,11 +101,13 @@ func (op *Op) Renew() { op.withLease(renew, 0) }
 // Drop prepares to give the lease back and remove any old value. Given the tags
 // of what was loaded, it is a fill that has already expired, which sets Settles.
 func (op *Op) Drop(tags ...string) {
-	if entry, err := StartEntry(Missing, tags, 0); err == nil && len(tags) > 0 {
-		op.Fill(entry, Lifetime{})
-	} else {
-		op.withLease(drop, 0)
+	if len(tags) > 0 {
+		if entry, err := StartEntry(Missing, tags, 0); err == nil {
+			op.Fill(entry, Lifetime{})
+			return
+		}
 	}
+	op.withLease(drop, 0)
 }
 
 // Keep prepares to give the lease back after a failed load. An old value stays,

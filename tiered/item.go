@@ -141,6 +141,7 @@ func (c *Cache[K, V]) encode(key K, value V) (e encoded[V]) {
 		e.tooLarge = fmt.Errorf("%w: %d bytes in cache %q, whose limit is %d", ErrTooLarge, size, c.name, c.opts.MaxValueBytes)
 		return e
 	}
+	// Much spare room would keep a large value from being decoded in place.
 	c.sizeHint.Store(int64(size + min(size/8, 128+size/64)))
 	if ttl := c.ttlOf(key, value); ttl > 0 {
 		e.entry, e.life = entry, c.lifetime(ttl, c.opts.RefreshAfter, c.opts.StaleIfError)
