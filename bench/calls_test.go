@@ -90,13 +90,14 @@ var publicCalls = []publicCall{
 	}},
 }
 
-// BenchmarkCalls times the public calls that no peer has. Writes include their second delete.
+// BenchmarkCalls times the public calls that no peer has. A cache's writes include their second delete.
 func BenchmarkCalls(b *testing.B) {
 	for _, c := range publicCalls {
 		for _, callers := range []int{1, 64} {
 			b.Run(fmt.Sprintf("%s/callers=%d", c.name, callers), func(b *testing.B) { c.run(b, callers) })
 		}
 	}
+	timePrimitiveCalls(b)
 }
 
 func (c publicCall) run(b *testing.B, callers int) {
