@@ -7,18 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/heaptest"
 	"github.com/tiercache/tiercache/tiered"
 )
 
 const memoryBudget = 16 << 20
 
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // empties sync.Pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
-}
+func liveHeap() float64 { return float64(heaptest.Live()) }
 
 // BenchmarkMemory reports live heap. Each case runs once, whatever -benchtime is.
 // The peers' figures show that the other benchmarks give them equal memory.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/heaptest"
 	"github.com/tiercache/tiercache/internal/shape"
 )
 
@@ -127,19 +128,12 @@ const heapSamples = 1000
 
 // heapOfEach returns the live heap that one result of build takes.
 func heapOfEach[T any](build func() T) float64 {
-	live := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // empties the pools
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	kept := make([]T, heapSamples)
-	before := live()
+	before := heaptest.Live()
 	for i := range kept {
 		kept[i] = build()
 	}
-	grown := live() - before
+	grown := heaptest.Live() - before
 	runtime.KeepAlive(kept)
 	return float64(grown) / float64(len(kept))
 }

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"runtime"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -39,14 +38,6 @@ func requestRange(c *Cache[int, int], first, n, passes int) (hits int) {
 		}
 	}
 	return hits
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
 }
 
 func mainLen[K comparable, V any](c *Cache[K, V]) int64 {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 	"unsafe"
+
+	"github.com/tiercache/tiercache/internal/heaptest"
 )
 
 func TestLiveHeapIsNearMaxBytes(t *testing.T) {
@@ -36,7 +38,7 @@ func TestLiveHeapIsNearMaxBytes(t *testing.T) {
 // checkHeap overfills a cache with room for about that many values, first with
 // keys that never return and then with keys that do, which fill the main region.
 func checkHeap[V any](t *testing.T, limit int64, room int, value func() V) {
-	before := liveHeap()
+	before := heaptest.Live()
 	c := newCache[int, V](t, Options{MaxBytes: limit})
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, keys := range []int{1 << 30, 3 * room / 2} {
@@ -46,7 +48,7 @@ func checkHeap[V any](t *testing.T, limit int64, room int, value func() V) {
 				c.Set(key, value(), 0)
 			}
 		}
-		if share := float64(liveHeap()-before) / float64(limit); share < 0.75 || share > 1.25 {
+		if share := float64(heaptest.Live()-before) / float64(limit); share < 0.75 || share > 1.25 {
 			t.Errorf("over %d keys the heap is %.2f of MaxBytes", keys, share)
 		}
 	}
@@ -55,7 +57,7 @@ func checkHeap[V any](t *testing.T, limit int64, room int, value func() V) {
 // The sizes lie just past a doubling of the table and the sketch, and before the next.
 func TestFullCacheOfReusedKeysTakesAtMost168BytesAnEntry(t *testing.T) {
 	for _, entries := range []int{26_000, 40_000} {
-		before := liveHeap()
+		before := heaptest.Live()
 		c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
 		random := rand.New(rand.NewPCG(1, 1))
 		for step := 0; step < 15*entries || mainLen(c) < int64(entries)*9/10; step++ {
@@ -65,7 +67,7 @@ func TestFullCacheOfReusedKeysTakesAtMost168BytesAnEntry(t *testing.T) {
 			request(c, random.IntN(3*entries))
 		}
 		checkInvariants(t, c)
-		heap, s := liveHeap()-before, c.Stats()
+		heap, s := heaptest.Live()-before, c.Stats()
 		if each := heap/s.Entries - 2*int64(unsafe.Sizeof(0)); each > 168 {
 			t.Errorf("%d entries take %d bytes each", entries, each)
 		}
@@ -77,11 +79,11 @@ func TestFullCacheOfReusedKeysTakesAtMost168BytesAnEntry(t *testing.T) {
 
 func TestEmptyCacheIsSmallAndRunsNothing(t *testing.T) {
 	const caches = 200
-	goroutines, before := runtime.NumGoroutine(), liveHeap()
+	goroutines, before := runtime.NumGoroutine(), heaptest.Live()
 	for range caches {
 		newCache[int, int](t, Options{MaxBytes: 1 << 40}).Set(1, 1, time.Hour)
 	}
-	if each := (liveHeap() - before) / caches; each > 32<<10 {
+	if each := (heaptest.Live() - before) / caches; each > 32<<10 {
 		t.Errorf("a cache takes %d bytes", each)
 	}
 	if n := runtime.NumGoroutine(); n > goroutines {
@@ -91,14 +93,14 @@ func TestEmptyCacheIsSmallAndRunsNothing(t *testing.T) {
 
 func TestEmptiedCacheGivesItsMemoryBack(t *testing.T) {
 	const entries = 10_000
-	before := liveHeap()
+	before := heaptest.Live()
 	c := newCache[int, int](t, Options{MaxEntries: entries})
 	requestRange(c, 0, 2*entries, 3)
 	for key := range 2 * entries {
 		c.Delete(key)
 	}
 	c.background.Wait()
-	if left := liveHeap() - before; left > 128<<10 {
+	if left := heaptest.Live() - before; left > 128<<10 {
 		t.Errorf("%d bytes are left", left)
 	}
 }
@@ -123,7 +125,7 @@ func BenchmarkOverhead(b *testing.B) {
 		for _, entries := range []int{100_000, 125_000, 150_000, 175_000} {
 			b.Run(fmt.Sprintf("%s/%d", load.name, entries), func(b *testing.B) {
 				for b.Loop() {
-					before, next := liveHeap(), load.keys(entries)
+					before, next := heaptest.Live(), load.keys(entries)
 					c := newCache[int, value](b, Options{MaxEntries: int64(entries)})
 					for range 30 * entries {
 						key := next()
@@ -131,7 +133,7 @@ func BenchmarkOverhead(b *testing.B) {
 							c.Set(key, value{}, 0)
 						}
 					}
-					each := float64(liveHeap()-before) / float64(c.Stats().Entries)
+					each := float64(heaptest.Live()-before) / float64(c.Stats().Entries)
 					b.ReportMetric(each-float64(unsafe.Sizeof(value{})+unsafe.Sizeof(0)), "B/entry")
 					b.ReportMetric(float64(c.Stats().Bytes)/float64(c.Stats().Entries)/each, "charged/heap")
 					b.ReportMetric(float64(mainLen(c))/float64(entries), "main-share")

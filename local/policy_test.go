@@ -167,7 +167,6 @@ func TestJudgeIsResizedWhenValuesShrink(t *testing.T) {
 	}
 }
 
-// An entry is offered; it is deleted and stored again; the judge rejects the offer.
 // A Delete can end the history, and the room then set aside for the next one
 // makes even a Put of the same size evict.
 func TestPutSparesItsOwnEntryInTheMainRegion(t *testing.T) {
@@ -188,6 +187,7 @@ func TestPutSparesItsOwnEntryInTheMainRegion(t *testing.T) {
 	checkInvariants(t, c)
 }
 
+// An entry is offered; it is deleted and stored again; the judge rejects the offer.
 func TestLateVerdictSparesAKeyStoredAgain(t *testing.T) {
 	c := fullCache(t, 1000)
 	putOnProbation(t, c, 200)

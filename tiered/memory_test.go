@@ -2,24 +2,16 @@ package tiered_test
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/codec/compress"
+	"github.com/tiercache/tiercache/internal/heaptest"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/remote"
 	"github.com/tiercache/tiercache/tiered"
 )
-
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // empties sync.Pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 // A value that is decoded in place keeps its whole entry alive, and a few bytes
 // more can put that in the allocator's next size class.
@@ -44,12 +36,12 @@ func TestValuesDecodedInPlaceTakeTheHeapThatIsCounted(t *testing.T) {
 	} {
 		for source, node := range []*tiered.Node{loader, reader} {
 			cache, load := newCache(t, node, fmt.Sprint("pages", i), c.opts), constant[int](strings.Repeat("x", c.size))
-			before := liveHeap()
+			before := heaptest.Live()
 			for id := range total / c.size {
 				_, err := cache.Get(ctx, id, load)
 				must(t, err)
 			}
-			if heap, counted := liveHeap()-before, cache.Stats().LocalBytes; heap > counted+counted/10 {
+			if heap, counted := heaptest.Live()-before, cache.Stats().LocalBytes; heap > counted+counted/10 {
 				t.Errorf("%s, %d bytes, from %s: the heap is %.2f times what is counted",
 					c.name, c.size, []string{"the loader", "Redis"}[source], float64(heap)/float64(counted))
 			}

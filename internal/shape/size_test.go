@@ -6,15 +6,9 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-)
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
+	"github.com/tiercache/tiercache/internal/heaptest"
+)
 
 // matchesHeap builds a few megabytes of values, and compares their estimated
 // size with the growth of the heap.
@@ -22,12 +16,12 @@ func matchesHeap[V any](t *testing.T, name string, build func() V) {
 	t.Helper()
 	size := Sizer[V]()
 	values := make([]V, 1+2<<20/size(new(build())))
-	before, estimate := liveHeap(), int64(0)
+	before, estimate := heaptest.Live(), int64(0)
 	for i := range values {
 		values[i] = build()
 		estimate += size(&values[i])
 	}
-	measured := liveHeap() - before
+	measured := heaptest.Live() - before
 	runtime.KeepAlive(values)
 	ratio := float64(estimate) / float64(measured)
 	t.Logf("%s: %.3f of the heap", name, ratio)

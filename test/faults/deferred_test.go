@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"runtime"
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/heaptest"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/tiered"
@@ -74,13 +74,6 @@ func TestAWriterDistrustsRedisUntilItsInvalidationIsTaken(t *testing.T) {
 	})
 }
 
-func heapBytes() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // It runs alone, since it measures the heap.
 func TestAMillionFailedDeletesStayInBoundedMemoryAndNoneIsLost(t *testing.T) {
 	const deletes, step, bound = 1_000_000, 10_000, 48 << 20
@@ -94,14 +87,14 @@ func TestAMillionFailedDeletesStayInBoundedMemoryAndNoneIsLost(t *testing.T) {
 	for _, id := range watched {
 		w.db.write(id)
 	}
-	before, peak := heapBytes(), int64(0)
+	before, peak := heaptest.Live(), int64(0)
 	for from := 0; from < deletes; from += step {
 		expectError(t, writer.rows.Delete(ctx, span(from, from+step)...), tiered.ErrDeferred)
 		if from%(10*step) == 0 {
-			peak = max(peak, heapBytes()-before)
+			peak = max(peak, heaptest.Live()-before)
 		}
 	}
-	peak = max(peak, heapBytes()-before)
+	peak = max(peak, heaptest.Live()-before)
 	t.Logf("the heap grew by at most %d KiB, and %d invalidations are pending", peak>>10, writer.Stats().PendingInvalidations)
 	if peak > bound {
 		t.Fatalf("the heap grew by %d bytes, and the bound is %d", peak, bound)
