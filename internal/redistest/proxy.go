@@ -19,6 +19,7 @@ type Proxy struct {
 
 	t       testing.TB
 	running sync.WaitGroup
+	wires   [2]wire // by direction
 
 	mu       sync.Mutex
 	listener net.Listener // nil while all connections are refused
@@ -157,6 +158,7 @@ func (p *Proxy) pump(l *link, dir direction, from, to *net.TCPConn) {
 			if err != nil {
 				return
 			}
+			p.wires[dir].carry(n)
 			if pk, deliver := p.judge(l, dir, bytes.Clone(buffer[:n])); deliver {
 				queue <- pk
 			}
