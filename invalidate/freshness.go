@@ -112,6 +112,12 @@ func (s *Scope) TagsMovedSince(st Stamp) bool {
 	return s.opts.Tagged && int64(st.began) <= s.bus.fences.anyTag.Load()
 }
 
+// ConfirmedSince reports whether the key's partition has answered a heartbeat that was sent after t, and is still up.
+func (s *Scope) ConfirmedSince(key remote.Key, t mono.Time) bool {
+	v := s.bus.views[key.Target().Partition.Index]
+	return !v.partition.Down() && s.bus.confirmedAt(v) > t
+}
+
 func (b *Bus) confirmedAt(v *view) mono.Time {
 	return mono.Time(v.confirmed.until.Load()).Add(-b.opts.MaxStaleness)
 }

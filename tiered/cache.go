@@ -112,7 +112,8 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 	}
 	c.ctx, c.stop = context.WithCancelCause(node.ctx)
 	c.scheduler = scheduler{
-		cache: c.ctx, timeout: opts.LoadTimeout, slots: semaphore.NewWeighted(int64(opts.MaxLoads)), awaited: map[*loadCall]bool{},
+		cache: c.ctx, awaited: map[*loadCall]bool{},
+		loadQueue:  loadQueue{slots: semaphore.NewWeighted(int64(opts.MaxLoads)), maxLoads: opts.MaxLoads, timeout: opts.LoadTimeout},
 		errTimeout: fmt.Errorf("tiercache: cache %q: the load took longer than LoadTimeout (%v): %w", name, opts.LoadTimeout, context.DeadlineExceeded),
 	}
 	return c, nil

@@ -25,8 +25,8 @@ var (
 	// The key is invalidated all the same.
 	ErrTooLarge = errors.New("tiercache: the value is larger than MaxValueBytes")
 
-	// ErrOverloaded says that 10,000 loads of the cache already wait for one of
-	// its Options.MaxLoads places.
+	// ErrOverloaded says that a load could not end within Options.LoadTimeout,
+	// because of the 10,000 or more that already wait for one of Options.MaxLoads places.
 	ErrOverloaded = errors.New("tiercache: too many loads are waiting; shed load or raise MaxLoads")
 
 	errAbsent      = errors.New("tiercache: not cached")
@@ -34,6 +34,7 @@ var (
 	errReentered   = errors.New("tiercache: a loader asked for a key that it is itself loading")
 	errSharedText  = errors.New("UnmarshalText does not give this key back from its MarshalText, so it could share an entry with another key")
 	errDiscarded   = errors.New("tiercache: the load was thrown away, since it needed something of a call that had returned")
+	errAbandoned   = errors.New("tiercache: the load was dropped, since all of its callers had left")
 	errUnaskedKeys = errors.New("the batch loader returned keys that were not asked for, so those that it left out may exist")
 	errGoexit      = errors.New("runtime.Goexit was called")
 )

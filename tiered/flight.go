@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/invalidate"
@@ -28,6 +29,8 @@ type flight[K comparable, V any] struct {
 	rejected   uint64        // a value in Redis that this cache cannot use
 	refreshing *extras       // what a refresh is to replace
 	outcome[V]
+
+	callers atomic.Int32 // those that wait for it, and the cache itself for a refresh
 
 	// Guarded by shard.mu.
 	state    flightState
@@ -138,6 +141,7 @@ func (c *Cache[K, V]) joinOrStart(ctx context.Context, l *lookup[K, V], loads bo
 		if other != nil && other.joinable && loads && (other.state == queuedUnleased || c.scope.Current(&other.stamp, now)) {
 			l.flight, l.joined, l.tagsMoved = other, now, c.scope.TagsMovedSince(other.stamp)
 			other.joined = true
+			other.callers.Add(1)
 			return false
 		}
 		// A flight may have ended since the caller missed.
@@ -177,6 +181,7 @@ func (c *Cache[K, V]) recycle(f *flight[K, V]) {
 func (c *Cache[K, V]) begin(f *flight[K, V], register bool, now mono.Time) {
 	s := f.shard
 	f.stamp = c.scope.Stamp(f.place, now)
+	f.callers.Store(1)
 	s.running++
 	if register {
 		if s.current == nil {
@@ -241,6 +246,17 @@ func (f *flight[K, V]) await(ctx context.Context) error {
 		return ctx.Err()
 	}
 }
+
+// leave says that a caller no longer waits for the flight.
+func (f *flight[K, V]) leave() {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.callers.Add(-1) == 0 && f.call != nil {
+		f.call.callerLeft()
+	}
+}
+
+func (f *flight[K, V]) wanted() bool { return f.callers.Load() > 0 }
 
 // addWaiter returns what to wait for, or nil if there is nothing.
 func (f *flight[K, V]) addWaiter(ctx context.Context) (<-chan struct{}, error) {

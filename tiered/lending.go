@@ -23,51 +23,15 @@ type lending struct {
 
 	mu      sync.Mutex
 	waiters []*loadCall // the loaders that wait for its result
-	contest *contest    // while it is queued
-}
-
-// contest is a queued load's wait for the first slot to come free, among its cache's and its lenders'.
-type contest struct {
-	ctx       context.Context
-	stop      context.CancelFunc
-	won       atomic.Pointer[semaphore.Weighted]
-	searching sync.Once
-}
-
-func (c *contest) enter(slots *semaphore.Weighted) {
-	if slots.Acquire(c.ctx, 1) != nil {
-		return
-	}
-	if c.won.CompareAndSwap(nil, slots) {
-		c.stop()
-	} else {
-		slots.Release(1)
-	}
-}
-
-// contendFor returns slots or a lender's slot with one unit taken, or nil if the load's context ends first.
-func (call *loadCall) contendFor(slots *semaphore.Weighted) *semaphore.Weighted {
-	c := &contest{}
-	c.ctx, c.stop = context.WithCancel(call.Context)
-	defer c.stop()
-	call.mu.Lock()
-	call.contest = c
-	call.mu.Unlock()
-	call.addWaiters()
-	c.enter(slots)
-	// Taking the prize ourselves makes a late winner give its slot back.
-	if c.won.CompareAndSwap(nil, slots) {
-		return nil
-	}
-	return c.won.Load()
+	ticket  *ticket     // if it has had to wait for a slot
 }
 
 func (call *loadCall) addWaiters(waiters ...*loadCall) {
 	call.mu.Lock()
 	defer call.mu.Unlock()
 	call.waiters = append(call.waiters, waiters...)
-	if c := call.contest; c != nil && len(call.waiters) > 0 {
-		c.searching.Do(func() { go call.askLenders(c) })
+	if t := call.ticket; t != nil && len(call.waiters) > 0 {
+		t.searching.Do(func() { go call.askLenders(t) })
 	}
 }
 
@@ -78,20 +42,24 @@ func (call *loadCall) waitingLoaders() []*loadCall {
 }
 
 // askLenders has a queued load contend for the slot of each lender, until it has a slot.
-func (call *loadCall) askLenders(c *contest) {
+func (call *loadCall) askLenders(t *ticket) {
 	call.scheduler.setAwaited(call, true)
 	defer call.scheduler.setAwaited(call, false)
 	asked := map[*loadCall]bool{}
-	for pause := firstSearch; c.ctx.Err() == nil; pause = min(2*pause, lastSearch) {
+	for pause := firstSearch; t.ctx.Err() == nil; pause = min(2*pause, lastSearch) {
 		for _, lender := range call.lenders() {
 			if !asked[lender] {
 				asked[lender] = true
 				lender.loan.CompareAndSwap(nil, semaphore.NewWeighted(1))
-				go c.enter(lender.loan.Load())
+				go func(loan *semaphore.Weighted) {
+					if loan.Acquire(t.ctx, 1) == nil {
+						t.offer(loan)
+					}
+				}(lender.loan.Load())
 			}
 		}
 		select {
-		case <-c.ctx.Done():
+		case <-t.ctx.Done():
 		case <-time.After(pause):
 		}
 	}
@@ -137,8 +105,8 @@ func (l *lending) release(slot *semaphore.Weighted) {
 }
 
 func (s *scheduler) setAwaited(call *loadCall, awaited bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.awaitedMu.Lock()
+	defer s.awaitedMu.Unlock()
 	if awaited {
 		s.awaited[call] = true
 	} else {
@@ -147,7 +115,7 @@ func (s *scheduler) setAwaited(call *loadCall, awaited bool) {
 }
 
 func (s *scheduler) awaitedLoads() []*loadCall {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.awaitedMu.Lock()
+	defer s.awaitedMu.Unlock()
 	return slices.Collect(maps.Keys(s.awaited))
 }

@@ -39,16 +39,11 @@ func (l *load[K, V]) queue() {
 	}
 }
 
+func (l *load[K, V]) wanted() bool { return slices.ContainsFunc(l.flights, (*flight[K, V]).wanted) }
+
 func (l *load[K, V]) begin(waited time.Duration) bool {
-	// Leases are not renewed in the queue, or two nodes with full slots could
-	// each hold one that the other's loaders wait for.
-	if waited > renewalPeriod {
-		lost := l.renewLeases()
-		kept, lapsed := split(l.flights, func(f *flight[K, V]) bool { return lost[f] })
-		for _, f := range lapsed {
-			f.enter(reading, l.call)
-		}
-		l.flights = append(kept, l.claim(l.read(lapsed))...)
+	if l.flights = l.dropUnwanted(l.flights); waited > 0 {
+		l.catchUp(waited)
 	}
 	l.began, l.call.recentlyWritten = mono.Now(), l.borrowed == nil
 	for _, f := range l.flights {
@@ -68,6 +63,42 @@ func (l *load[K, V]) begin(waited time.Duration) bool {
 		f.enter(loading, l.call)
 	}
 	return len(l.flights) > 0
+}
+
+// catchUp reads Redis again for the flights whose lease has lapsed in the queue,
+// and for those that were queued in an outage which is now over.
+func (l *load[K, V]) catchUp(waited time.Duration) {
+	// Leases are not renewed in the queue, or two nodes with full slots could
+	// each hold one that the other's loaders wait for.
+	var lost map[*flight[K, V]]bool
+	if waited > renewalPeriod {
+		lost = l.renewLeases()
+	}
+	queued := mono.Now().Add(-waited)
+	kept, again := split(l.flights, func(f *flight[K, V]) bool {
+		return lost[f] || f.op.Err != nil && l.scope.ConfirmedSince(f.place, queued)
+	})
+	for _, f := range again {
+		f.enter(reading, l.call)
+	}
+	l.flights = append(kept, l.claim(l.read(again))...)
+}
+
+// dropUnwanted ends the flights that have no caller left, and returns the others.
+func (j fetch[K, V]) dropUnwanted(flights []*flight[K, V]) []*flight[K, V] {
+	wanted, unwanted := split(flights, func(f *flight[K, V]) bool { return !f.wanted() })
+	if len(unwanted) > 0 {
+		go j.discard(unwanted, errAbandoned) // the slot need not wait for Redis
+	}
+	return wanted
+}
+
+// discard ends flights with no result. Anyone who has joined meanwhile tries again.
+func (j fetch[K, V]) discard(flights []*flight[K, V], reason error) {
+	for _, f := range flights {
+		f.discarded = true
+	}
+	j.fail(flights, reason)
 }
 
 func (l *load[K, V]) callLoader() (err error) {
@@ -127,9 +158,10 @@ func (l *load[K, V]) end(err error) {
 			l.warn("loads keep being discarded, since their callers leave while they use data of the request; "+
 				"put plain values in the context, not pointers or maps", err)
 		}
-		for _, f := range l.flights {
-			f.discarded = true
-		}
+		fallthrough
+	case errAbandoned: //nolint:errorlint // likewise
+		l.discard(l.flights, err)
+		return
 	default:
 		if l.counters.loadErrors.Add(1); l.refresh && l.ctx.Err() == nil && l.counters.failedRefreshes.Add() {
 			l.warn("a refresh failed, so the old value is served on", err)

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -152,27 +151,6 @@ func TestMaxLoadsBoundsRunningLoaders(t *testing.T) {
 		}
 		equal(t, "queued loads", c.Stats().QueuedLoads, 0)
 	})
-}
-
-func TestFullQueueGivesErrOverloaded(t *testing.T) {
-	t.Parallel()
-	var db database
-	c := newRows(t, nil, rowOptions{MaxLoads: 1, LoadTimeout: tiered.Off})
-	g := newGate(t)
-	const queue = 10000
-	var callers sync.WaitGroup
-	for id := range 1 + queue {
-		callers.Go(func() {
-			if _, err := c.Get(ctx, id, gated(g, db.load)); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	redistest.Eventually(t, "the queue is full", func() bool { return c.Stats().QueuedLoads == queue })
-	_, err := c.Get(ctx, 1+queue, db.load)
-	equal(t, "error", err, tiered.ErrOverloaded)
-	g.open()
-	callers.Wait()
 }
 
 func TestNestedLoadersDoNotDeadlockOnOneSlot(t *testing.T) {

@@ -18,10 +18,11 @@ import (
 // becomes a [*PanicError].
 //
 // The context of load has the values of ctx but not its end: when ctx ends,
-// Get returns and the load goes on for the other callers. So load must use its
-// own arguments, not variables of the request. If it uses a value of ctx that
-// cannot be copied, it is discarded then, and the other callers load again. A Get that overlaps an
-// invalidation may return the old value, which is then not stored.
+// Get returns, and a load that has begun goes on. So load must use its own
+// arguments, not variables of the request. If it uses a value of ctx that cannot
+// be copied, it is discarded then, and the other callers load again. No load
+// begins once all of its callers have left. A Get that overlaps an invalidation
+// may return the old value, which is then not stored.
 //
 // Under the context of an Update, load runs for this caller alone and nothing
 // is stored. What the Update names always comes from load.
@@ -201,7 +202,9 @@ func (c *Cache[K, V]) resolveMisses(ctx context.Context, lookups []lookup[K, V],
 // takeResult waits for a lookup's flight, and reports whether its result is good for that lookup.
 func (c *Cache[K, V]) takeResult(ctx context.Context, l *lookup[K, V], first bool) bool {
 	f := l.flight
-	if l.err = f.await(ctx); l.err == nil {
+	if l.err = f.await(ctx); l.err != nil {
+		f.leave()
+	} else {
 		switch {
 		case f.discarded && l.joined == 0:
 			l.sharing = callerItself // its own context is the one that did not last

@@ -16,29 +16,25 @@ import (
 	"github.com/tiercache/tiercache/remote"
 )
 
-const (
-	// maxQueuedLoads is how many loads of one cache may wait for a slot.
-	maxQueuedLoads = 10000
-	renewalPeriod  = remote.LeaseTime / 3
-)
+const renewalPeriod = remote.LeaseTime / 3
 
 // scheduler owns the loads of one cache: their slots, their queue, their
 // timeout and the renewal of their leases.
 type scheduler struct {
 	cache      context.Context // ends when the cache closes
-	timeout    time.Duration
 	errTimeout error
-	slots      *semaphore.Weighted
-	queued     atomic.Int64
+	loadQueue
 
-	mu      sync.Mutex
-	awaited map[*loadCall]bool // the queued loads that some loader waits for
+	awaitedMu sync.Mutex
+	awaited   map[*loadCall]bool // the queued loads that some loader waits for
 }
 
 // job is a load as the scheduler sees it.
 type job interface {
 	// queue says that it has to wait for a slot.
 	queue()
+	// wanted reports whether any caller still waits for it.
+	wanted() bool
 	// begin says that it has one, after so long a wait. It reports whether anything is left to load.
 	begin(waited time.Duration) bool
 	// callLoader may panic, and may ignore its context.
@@ -87,9 +83,8 @@ func (s *scheduler) run(call *loadCall, j job) {
 	}
 	if !slot.TryAcquire(1) {
 		since := mono.Now()
-		j.queue()
 		var err error
-		if slot, err = s.awaitSlot(call); err != nil {
+		if slot, err = s.awaitSlot(call, j); err != nil {
 			j.end(err)
 			return
 		}
@@ -100,6 +95,8 @@ func (s *scheduler) run(call *loadCall, j job) {
 		return
 	}
 
+	began := mono.Now()
+	s.lastBegan.Store(int64(began))
 	renewal := lease.Renew(renewalPeriod, j.renew)
 	claim := context.AfterFunc(call.Context, func() {
 		renewal.Stop()
@@ -113,6 +110,7 @@ func (s *scheduler) run(call *loadCall, j job) {
 			err = &PanicError{err, debug.Stack()}
 		}
 		call.returned.Store(true)
+		s.noteLoadTime(mono.Now().Sub(began))
 		call.release(slot)
 		if claim() {
 			renewal.Stop()
@@ -123,15 +121,48 @@ func (s *scheduler) run(call *loadCall, j job) {
 }
 
 // awaitSlot returns the semaphore that the load holds one unit of.
-func (s *scheduler) awaitSlot(call *loadCall) (*semaphore.Weighted, error) {
-	defer s.queued.Add(-1)
-	if s.queued.Add(1) > maxQueuedLoads {
+func (s *scheduler) awaitSlot(call *loadCall, j job) (*semaphore.Weighted, error) {
+	t := &ticket{since: mono.Now(), nudge: make(chan struct{}, 1)}
+	t.ctx, t.stop = context.WithCancel(call.Context)
+	defer t.stop()
+	call.mu.Lock()
+	call.ticket = t
+	call.mu.Unlock()
+	j.queue()
+	place := s.add(s.cache, t)
+	if place == nil {
+		t.stop()
+	} else {
+		defer s.remove(place)
+	}
+	for t.ctx.Err() == nil && j.wanted() {
+		select {
+		case <-t.ctx.Done():
+		case <-t.nudge:
+		}
+	}
+	switch {
+	case !t.slot.CompareAndSwap(nil, noLoan): // which makes a later offer release its slot
+		return t.slot.Load(), nil
+	case place == nil:
 		return nil, ErrOverloaded
 	}
-	if slot := call.contendFor(s.slots); slot != nil {
-		return slot, nil
+	s.gaveUp(t)
+	return nil, cmp.Or(call.lapsed(), errAbandoned)
+}
+
+// callerLeft says that one of the load's keys has lost its last caller.
+func (call *loadCall) callerLeft() {
+	call.mu.Lock()
+	t := call.ticket
+	call.mu.Unlock()
+	if t != nil {
+		call.scheduler.gaveUp(t)
+		select {
+		case t.nudge <- struct{}{}:
+		default:
+		}
 	}
-	return nil, call.lapsed()
 }
 
 // lapsed returns an error if the load has outlasted its cache, its timeout or its

@@ -102,7 +102,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		LoadErrors:      n.loadErrors.Load(),
 		LoadTime:        time.Duration(n.loadTime.Load()),
 		RefusedFills:    n.refusedFills.Load(),
-		QueuedLoads:     c.scheduler.queued.Load(),
+		QueuedLoads:     int64(c.scheduler.length()),
 		Evictions:       local.Evictions,
 		LocalEntries:    local.Entries,
 		LocalBytes:      local.Bytes,

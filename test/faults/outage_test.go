@@ -199,55 +199,6 @@ func TestANodeStartsWhileRedisIsDown(t *testing.T) {
 	})
 }
 
-func TestAnOutageQueuesLoadsAndShedsTheExcess(t *testing.T) {
-	t.Parallel()
-	const maxLoads, maxQueued = 64, 10000
-	w := newNetwork(t)
-	n := w.behindProxy(t, func(_ *tiered.NodeOptions, o *options) { o.LoadTimeout = tiered.Off })
-	w.Refuse(redistest.All)
-	n.awaitBreaker()
-
-	// A caller that gives up leaves its load queued.
-	var running atomic.Int64
-	gate, open := context.WithCancel(t.Context())
-	defer open()
-	blocked := func(context.Context, int) (int, error) {
-		running.Add(1)
-		<-gate.Done()
-		return 1, nil
-	}
-	for id := range maxLoads + maxQueued {
-		_, err := n.rows.Get(&leavesAtOnce{Context: ctx}, id, blocked)
-		expectError(t, err, context.Canceled)
-	}
-	redistest.Eventually(t, "a full queue", func() bool { return n.rows.Stats().QueuedLoads == maxQueued && running.Load() >= maxLoads })
-	equal(t, "running loaders", running.Load(), maxLoads)
-	_, err := n.rows.Get(ctx, -1, n.load)
-	expectError(t, err, tiered.ErrOverloaded)
-	open()
-	redistest.Eventually(t, "the queue to empty", func() bool { return n.rows.Stats().QueuedLoads == 0 })
-	n.expectCurrent("after the overload", -1)
-}
-
-// leavesAtOnce is a context that ends as soon as its caller begins to wait.
-type leavesAtOnce struct {
-	context.Context
-	ended atomic.Bool
-}
-
-func (c *leavesAtOnce) Done() <-chan struct{} {
-	c.ended.Store(true)
-	done := make(chan struct{})
-	close(done)
-	return done
-}
-
-func (c *leavesAtOnce) Err() error {
-	if c.ended.Load() {
-		return context.Canceled
-	}
-	return nil
-}
 
 func outageStaleness(d time.Duration) setting {
 	return func(n *tiered.NodeOptions, _ *options) { n.OutageStaleness = d }
