@@ -85,13 +85,13 @@ func TestCachingResumesSoonAfterAFailoverBehindOneName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			runTrials(t, func(tr *trial) {
-				const idle, gap = 160, 10 * time.Millisecond
+				const idle = 160
 				old, next := redistest.StartReal(t, "--repl-diskless-sync", "no"), tr.server
 				follow(t, next, old.Addr)
-				tableOn(t, old, options{}).warm(span(0, 500))
+				tableOn(t, old, options{}).warm(span(0, 300))
 				link := redistest.NewProxy(t, old.Addr)
-				client := newClient(t, &redis.Options{Addr: link.Addr, PoolSize: idle, MinIdleConns: idle})
-				redistest.Eventually(t, "the client's pool to fill", func() bool { return client.PoolStats().IdleConns >= idle })
+				client := idleClient(t, link.Addr, idle)
+				atLeast(t, "idle connections", int(client.PoolStats().IdleConns), idle)
 				db := tr.table(options{})
 				n := db.joinThrough(client, tiered.NodeOptions{})
 
@@ -108,14 +108,26 @@ func TestCachingResumesSoonAfterAFailoverBehindOneName(t *testing.T) {
 				} else {
 					follow(t, old, next.Addr)
 				}
-				tr.Logf("loads of 200 warm rows in the first 2 s: %d", n.readSpaced(span(200, 400), gap))
+				pause(2 * time.Second) // without reads, which would help the node to use up its dead connections
 
-				atMost(tr, "loads of 100 warm rows after that", n.readSpaced(span(400, 500), gap/2), 0)
-				n.readSpaced(span(500, 520), 0)
-				atMost(tr, "of 20 new rows, not stored on the new master", db.observer().read(span(500, 520)).loaded, 0)
+				atMost(tr, "loads of 100 warm rows 2 s later", n.readSpaced(span(200, 300), 5*time.Millisecond), 0)
+				n.readSpaced(span(300, 320), 0)
+				atMost(tr, "of 20 new rows, not stored on the new master", db.observer().read(span(300, 320)).loaded, 0)
 			})
 		})
 	}
+}
+
+// idleClient returns a client with that many connections left over from a peak.
+// MinIdleConns would not do: it replaces each failed one by a good one, which is then used first.
+func idleClient(t *testing.T, addr string, connections int) *redis.Client {
+	client := newClient(t, &redis.Options{Addr: addr, PoolSize: connections})
+	for range connections {
+		conn := client.Conn()
+		defer conn.Close()
+		must(t, conn.Ping(ctx).Err())
+	}
+	return client
 }
 
 func follow(t *testing.T, replica *redistest.Server, master string) {

@@ -187,7 +187,7 @@ func (db *table) warm(ids []int, nodes ...*node) {
 	db.t.Helper()
 	filler := db.observer()
 	defer filler.leave()
-	for batch := range slices.Chunk(ids, 500) {
+	for batch := range slices.Chunk(ids, 100) { // few enough to be stored before their leases end
 		filler.read(batch)
 	}
 	for _, n := range nodes {

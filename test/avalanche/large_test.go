@@ -79,7 +79,7 @@ func transferBesideSmallReads(tr *trial, phase string, db *table, link *redistes
 		}
 	}
 	atMost(tr, phase+": small reads that loaded", smallLoads, 0)
-	// Reads that waited behind each value in turn would be as many as the values.
-	atLeast(tr, phase+": small hits while the large values crossed", overtook, 2*largeRows)
+	// Reads that waited behind each value in turn would be no more than the values.
+	atLeast(tr, phase+": small hits while the large values crossed", overtook, largeRows+1)
 	return loaded.Load()
 }

@@ -94,33 +94,47 @@ func TestForgettingTagsDropsOnlyOlderEntries(t *testing.T) {
 	atMost(t, "old rows of a forgotten tag", newcomer.read(changed).old+reader.read(changed).old, 0)
 }
 
-func TestValuesWithManyTagsHitInSmallCommands(t *testing.T) {
-	long(t)
+// manyTagged returns 1,000 rows with 200 tags each, and no tag in common.
+func manyTagged() (ids []int, opts options) {
 	const rows, tagsPerRow = 1000, 200
-	// Each is about 10 ms of Redis's time: a call from a script takes some 2 µs, and an argument under 0.5 µs.
-	const maxCalls, maxWords = 5000, 20000
-	tags := make([][]string, rows)
-	for id := range tags {
-		tags[id] = otherTags(id*tagsPerRow, (id+1)*tagsPerRow)
-	}
-	runTrials(t, func(tr *trial) {
-		db := tr.table(options{Tags: func(id, _ int) []string { return tags[id] }})
-		readAll := func(phase string, n *node) (o outcome) {
-			var calls, words int
-			for _, command := range tr.server.Monitor(func() { o = n.read(span(0, rows)) }) {
-				calls, words = max(calls, command.Calls), max(words, command.Words)
-			}
-			atMost(t, phase+": most calls in one script", calls, maxCalls)
-			atMost(t, phase+": most arguments in one command, with those of its calls", words, maxWords)
-			return o
-		}
-		writer := db.join()
-		readAll("storing", writer)
-		atMost(tr, "rows that a second node loaded", readAll("fetching", db.join()).loaded, 0)
+	tags := slices.Collect(slices.Chunk(otherTags(0, rows*tagsPerRow), tagsPerRow))
+	return span(0, rows), options{Tags: func(id, _ int) []string { return tags[id] }}
+}
 
-		// A node that joins after this cannot know which tag it was, so it has to ask about all of them.
-		writer.invalidate(tiered.Tags("unrelated"))
-		awaitHealthy(writer)
-		atMost(tr, "rows that a node loaded after an unrelated write", readAll("checking tags", db.join()).loaded, 0)
+// writeUnrelatedTag makes nodes that join later ask about every tag, since they cannot know which one changed.
+func (db *table) writeUnrelatedTag() { db.observer().invalidate(tiered.Tags("unrelated")) }
+
+func TestValuesWithManyTagsAllHit(t *testing.T) {
+	long(t)
+	ids, opts := manyTagged()
+	runTrials(t, func(tr *trial) {
+		db := tr.table(opts)
+		db.warm(ids)
+		atMost(tr, "of 1,000 rows, loaded by a new node", db.join().read(ids).loaded, 0)
+		db.writeUnrelatedTag()
+		atMost(tr, "the same after an unrelated write", db.join().read(ids).loaded, 0)
 	})
+}
+
+// Monitoring slows Redis severalfold, so the nodes here are observers.
+func TestValuesWithManyTagsTakeOnlySmallCommands(t *testing.T) {
+	long(t)
+	// Each is about 10 ms of Redis's time: a call from a script takes up to 2 µs, and an argument up to 0.5 µs.
+	const maxCalls, maxWords = 5000, 20000
+	ids, opts := manyTagged()
+	server := redistest.StartReal(t)
+	db := tableOn(t, server, opts)
+	measure := func(phase string) {
+		n := db.observer()
+		var calls, words int
+		for _, command := range server.Monitor(func() { n.read(ids) }) {
+			calls, words = max(calls, command.Calls), max(words, command.Words)
+		}
+		atMost(t, phase+": most calls in one script", calls, maxCalls)
+		atMost(t, phase+": most arguments in one command, with those of its calls", words, maxWords)
+	}
+	measure("storing")
+	measure("fetching")
+	db.writeUnrelatedTag()
+	measure("checking tags")
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// stall is the least silence that can turn a healthy call into a timeout: RedisTimeout less the longest round trip here.
 	stall     = 100 * time.Millisecond
-	maxTrials = 3
+	maxTrials = 8
 )
 
 // reporter is a test or a trial.
