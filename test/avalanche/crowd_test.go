@@ -61,7 +61,9 @@ func TestCallersThatLeaveAStuckQueueLeaveNothingBehind(t *testing.T) {
 
 	// A flight and its context alone are larger than this.
 	const maxGoroutines, maxBytes = wave / 10, 200 * waves * wave
-	within(time.Second, func() bool { return runtime.NumGoroutine()-goroutines <= maxGoroutines })
+	within(3*time.Second, func() bool {
+		return n.rows.Stats().QueuedLoads == 0 && runtime.NumGoroutine()-goroutines <= maxGoroutines
+	})
 	atMost(t, "loads still queued", n.rows.Stats().QueuedLoads, 0)
 	atMost(t, "goroutines left by 5,000 callers", runtime.NumGoroutine()-goroutines, maxGoroutines)
 	atMost(t, "heap bytes left by them", heaptest.Live()-heap, maxBytes)

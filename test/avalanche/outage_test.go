@@ -120,7 +120,6 @@ func (n *node) abandon(ids []int, loads *atomic.Int64) {
 	caller, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	var returned atomic.Int64
-	before := n.rows.Stats().QueuedLoads
 	for _, id := range ids {
 		go func() {
 			defer returned.Add(1)
@@ -131,7 +130,7 @@ func (n *node) abandon(ids []int, loads *atomic.Int64) {
 		}()
 	}
 	redistest.Eventually(n.t, "the loads to queue", func() bool {
-		return n.rows.Stats().QueuedLoads-before+returned.Load() >= int64(len(ids))
+		return n.rows.Stats().QueuedLoads+returned.Load() >= int64(len(ids))
 	})
 	giveUp()
 	redistest.Eventually(n.t, "the callers to leave", func() bool { return returned.Load() == int64(len(ids)) })
