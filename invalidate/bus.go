@@ -91,15 +91,15 @@ type Bus struct {
 func NewBus(rdb redis.UniversalClient, namespace string, opts *BusOptions) (*Bus, remote.Store, error) {
 	namespace = strings.Clone(namespace)
 	badOptions := opts.fillDefaults(namespace)
-	store, err := opts.Open(rdb, namespace, remote.Options{Timeout: opts.RedisTimeout, Logger: opts.Logger})
+	b := &Bus{opts: *opts, name: namespace}
+	store, err := opts.Open(rdb, namespace, remote.Options{Timeout: opts.RedisTimeout, Logger: opts.Logger, Delay: b.delayOf})
 	if err == nil && badOptions != nil {
 		store.Close()
 	}
 	if err := errors.Join(err, badOptions); err != nil {
 		return nil, nil, err
 	}
-	b := &Bus{opts: *opts, name: namespace, store: store, namespace: store.Namespace()}
-	b.beatsGivenUp = make(chan struct{})
+	b.store, b.namespace, b.beatsGivenUp = store, store.Namespace(), make(chan struct{})
 	b.guardWatch.left, b.recent.seed = map[Guard]int{}, maphash.MakeSeed()
 	b.scopes.Store(&map[string]*Scope{})
 	b.ctx, b.stop = context.WithCancel(context.Background())

@@ -133,8 +133,10 @@ func (b *Bus) logNoSubscription(err error) {
 
 func (b *Bus) receive(m remote.Message) {
 	switch {
-	case m.Record != nil:
-		b.follow(m.Record)
+	case m.Records != nil:
+		for _, r := range m.Records {
+			b.follow(r)
+		}
 	case m.Ack != nil:
 		b.peers.acknowledged(m.Ack)
 	default:

@@ -1,6 +1,7 @@
 package invalidate
 
 import (
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -21,13 +22,18 @@ func (b *Bus) beatPause() time.Duration {
 // beatForever keeps one partition confirmed. Each has a goroutine of its own,
 // so that a frozen master holds up no heartbeat to the others.
 func (b *Bus) beatForever(v *view) {
-	ticker := time.NewTicker(b.beatPause())
+	// Nodes that start together must not beat together: their heartbeats publish the records that Redis has held.
+	ticker, staggered := time.NewTicker(1+rand.N(b.beatPause())), false
 	defer ticker.Stop()
 	for b.ctx.Err() == nil {
 		select {
 		case <-b.ctx.Done():
 			return
 		case <-ticker.C:
+			if !staggered {
+				ticker.Reset(b.beatPause())
+				staggered = true
+			}
 		case <-v.beatWanted:
 		}
 		b.beat(b.beatsGivenUp, v, b.registration)
@@ -66,6 +72,11 @@ func (b *Bus) beat(stop <-chan struct{}, v *view, own func() remote.Registration
 func (b *Bus) catchUp(v *view, beat *remote.Beat) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if beat.Rewound {
+		// The local tier stays: it has had the lost records, and Redis has them again.
+		v.applied, v.delivery = beat.Applied, delivery{}
+		b.verifyGuards()
+	}
 	for _, r := range beat.Records {
 		if r.Seq > v.applied.Seq {
 			b.applyRecord(r)
@@ -100,13 +111,18 @@ func (b *Bus) startOver(v *view, head remote.Position) {
 	if v.applied.Epoch != "" && !b.opts.writeOnly {
 		b.opts.Logger.Warn("tiercache: dropped local entries, because Redis lost data or its log did not reach back far enough",
 			"partition", v.partition.Index, "newEpoch", head.Epoch != v.applied.Epoch)
-		for _, s := range *b.scopes.Load() {
-			if s.opts.Guard != nil {
-				b.backlog.addToGuard(s.opts.Guard, nil) // it may have lost keys that only we know of
-			}
-		}
+		b.verifyGuards()
 	}
 	v.applied = head
+}
+
+// verifyGuards follows a rollback, in which a guard may have lost keys that only this node knows of.
+func (b *Bus) verifyGuards() {
+	for _, s := range *b.scopes.Load() {
+		if s.opts.Guard != nil {
+			b.backlog.addToGuard(s.opts.Guard, nil)
+		}
+	}
 }
 
 func (b *Bus) logBreaker(failure error) {

@@ -175,7 +175,7 @@ func (p *peers) outstanding(r *remote.Receipt, self string) (until mono.Time, ch
 	defer p.mu.Unlock()
 	for peer, ends := range r.Peers {
 		a, heard := p.acks[ackSource{peer, r.Partition}]
-		if peer != self && (!heard || a.Epoch != r.Epoch || a.Seq < r.Seq) {
+		if peer != self && (!heard || a.Epoch != r.Epoch || a.Seq < r.Seq || a.at < r.Sent) {
 			until = max(until, ends)
 		}
 	}

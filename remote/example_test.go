@@ -23,7 +23,7 @@ func Example() {
 		log.Print(err)
 		return
 	}
-	for _, item := range message.Record.Items {
+	for _, item := range message.Records[0].Items {
 		fmt.Printf("%c %s\n", item.Kind, item.Name)
 	}
 	// Output:

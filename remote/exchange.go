@@ -3,6 +3,7 @@ package remote
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
@@ -14,11 +15,11 @@ import (
 // share is one partition's part of a round trip, which sends in this order:
 //
 //	invalidate.lua   the invalidations
+//	HMGET            the partition's state
 //	swap.lua         fills, renewals, and leases in place of an entry
 //	SET NX           leases on absent keys
 //	MGET             the entries, which also shows who has each lease
 //	HMGET            the fences of tags that the node has to ask about
-//	HMGET            the partition's state
 //	TIME             once, if some share needs it
 type share struct {
 	store *redisStore
@@ -102,7 +103,7 @@ func (sh *share) plan(cmds []redis.Cmder, batch int) []redis.Cmder {
 			}
 		}
 	}
-	return sh.readCommands(sh.swapCommand(sh.invalidateCommand(cmds)))
+	return sh.readCommands(sh.swapCommand(sh.stateCommand(sh.invalidateCommand(cmds))))
 }
 
 func partitionOf(t *redisx.Task) *Partition {
@@ -127,7 +128,7 @@ func (sh *share) repeat(t *redisx.Task) { *sh.again = append(*sh.again, t) }
 // refuses fails no other, the tasks that shared its command are repeated one by one.
 func (sh *share) fail(t *redisx.Task, err error) {
 	switch {
-	case sh.trip.Retry(sh.route, err):
+	case errors.Is(err, errUnvouched) || sh.trip.Retry(sh.route, err):
 		sh.repeat(t)
 	case !blamesKeys(err):
 		t.Err = err

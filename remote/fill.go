@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"encoding/binary"
 	"time"
 
@@ -18,6 +19,7 @@ const (
 	replace = -1 - iota // unless Redis is full
 	shrink              // replace, even if Redis is full
 	remove
+	compare // change nothing, and let the next swap go ahead only if the header is as expected
 )
 
 // swap changes an entry if it still starts as expected.
@@ -28,6 +30,7 @@ type swap struct {
 	data     string
 	life     int64  // the key's new TTL, or 0
 	guard    string // a time, and the fences that must have settled before it
+	anchored bool   // it depends on the anchor of its side key
 }
 
 // What became of a swap.
@@ -36,6 +39,7 @@ const (
 	swapped
 	fenced
 	full
+	unanchored
 )
 
 // swaps is the part of a share that swap.lua does.
@@ -59,7 +63,7 @@ func (sh *share) addSwap(s swap) {
 // planFinish renews or ends a lease.
 func (sh *share) planFinish(op *Op) {
 	l := op.Lease
-	s := swap{op: op, expected: l.id}
+	s := swap{op: op, expected: l.id, anchored: op.anchor != nil && op.Action != Renew && op.step != dropEntry}
 	switch {
 	case op.Action == Renew:
 		s.action, s.data = atLeaseUntil, stringOf(appendUint48(nil, sh.now+leaseMillis))
@@ -70,13 +74,20 @@ func (sh *share) planFinish(op *Op) {
 		s.action, s.data = atToken, stringOf(make([]byte, atFailures-atToken))
 	case op.Action == Release && op.step != dropEntry && l.kept != "":
 		op.stored = l.released(sh.clock.toServer(op.Lifetime.Refresh))
-		kept, _ := ParseEntry(op.Key, op.stored)
+		kept, _ := ParseEntry(*op.place(), op.stored)
 		s.action, s.data, op.Value.Tags = atToken, op.stored[atToken:atSettle], kept.Tags
 	case op.Action == Fill && op.step != dropEntry && op.Entry != nil && sh.seal(op) > sh.now:
 		s.action, s.data, s.life = replace, stringOf(op.Entry), max(uint48(op.Entry[atKeep:]), l.settle)-sh.now
 		if uint48(op.Entry[atKeep:]) == Forever {
 			s.life = longestLife
 		}
+		if op.anchor != nil {
+			s.life = min(s.life, max(op.anchor.until-sh.now, 1))
+		}
+	case op.Failed:
+		note := marker(l.epoch(), l.settle)
+		note[atFailures] = 1
+		s.action, s.data, s.life = shrink, stringOf(note), max(l.settle-sh.now, failureMillis)
 	case l.settle > sh.now:
 		s.action, s.data, s.life = shrink, stringOf(marker(l.epoch(), l.settle)), l.settle-sh.now
 	default:
@@ -117,7 +128,8 @@ func (sh *share) seal(op *Op) (ends int64) {
 		// A settle time that has passed means nothing, so the field can date the entry.
 		e.SettleAt = max(l.settle, sh.now)
 	}
-	putHeader(op.Entry, op.Key, l.epoch(), &e)
+	op.Key.table.forecast.noteSize(len(op.Entry))
+	putHeader(op.Entry, *op.place(), l.epoch(), &e)
 	return e.KeepUntil
 }
 
@@ -136,12 +148,25 @@ func (sh *share) swapCommand(cmds []redis.Cmder) []redis.Cmder {
 	if len(all) == 0 {
 		return cmds
 	}
-	args := append(sh.trip.Script(swapScript, 1+len(all), 5*len(all)), sh.stateKey)
+	keys := len(all)
 	for i := range all {
-		args = append(args, &all[i].op.Key.redisKey)
+		if all[i].anchored {
+			keys++
+		}
 	}
+	args := append(sh.trip.Script(swapScript, 1+keys, 1+5*keys), &sh.stateKey)
+	for i := range all {
+		if all[i].anchored {
+			args = append(args, &all[i].op.Key.redisKey)
+		}
+		args = append(args, &all[i].op.place().redisKey)
+	}
+	args = append(args, positionsOf(sh.claims))
 	for i := range all {
 		s := &all[i]
+		if s.anchored {
+			args = append(args, compare, s.op.anchor.header, "", 0, "")
+		}
 		args = append(args, &s.action, &s.expected, &s.data, &s.life, &s.guard) // a pointer needs no allocation to become an any
 	}
 	sh.swapCmd = redis.NewCmd(background, args...)
@@ -155,7 +180,10 @@ func (sh *share) concludeSwaps() {
 	var r redisx.Reader
 	reply, err := sh.swapCmd.Result()
 	outcomes := r.Text(reply)
-	if err == nil && len(outcomes) < len(sh.growing) {
+	if err == nil && outcomes == "" && r.Err == nil {
+		// A rollback may have brought back a lease that an invalidation had destroyed.
+		err = cmp.Or(sh.store.reconcile(sh.trip, sh.Partition), errUnvouched)
+	} else if err == nil && len(outcomes) < len(sh.growing) {
 		err = redisx.ErrBadReply
 	}
 	if err != nil {
@@ -189,6 +217,9 @@ func (sh *share) finished(s *swap, outcome byte) bool {
 	case outcome == fenced:
 		op.step = readFences
 		return false
+	case outcome == unanchored:
+		op.step, op.Status = dropEntry, Refused
+		return false
 	case outcome == full:
 		sh.store.faults.outOfMemory(errFull)
 		op.step, op.Status = dropEntry, Unavailable
@@ -198,7 +229,7 @@ func (sh *share) finished(s *swap, outcome byte) bool {
 		op.Status = Refused
 	case op.Action == Release && s.action == atToken:
 		op.Status = Accepted
-		e, _ := ParseEntry(op.Key, op.stored)
+		e, _ := ParseEntry(*op.place(), op.stored)
 		q := question{action: Acquire, reader: &op.Key.table.reader, epoch: e.Epoch, now: sh.now, tags: op.fences}
 		if v := decide(&e, &q); v.status == Hit {
 			op.setHit(&e, &v, &q, sh.clock)

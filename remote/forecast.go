@@ -7,6 +7,7 @@ import "sync/atomic"
 type forecast struct {
 	absent     atomic.Int64 // the share of reads that found no key, out of whole
 	entryBytes atomic.Int64
+	largest    atomic.Int64 // of all values so far
 }
 
 const whole = 1024
@@ -21,14 +22,28 @@ func (f *forecast) expectsAbsence(batch int) bool {
 	return f.absent.Load() > whole/2
 }
 
-func (f *forecast) note(absent bool, entryBytes int) {
+// mayBeLarge reports whether a read could hold up the others of its round trip.
+// Nothing is known of a table until it has had a value.
+func (f *forecast) mayBeLarge() bool {
+	largest := f.largest.Load()
+	return largest == 0 || largest > largeValue
+}
+
+func (f *forecast) noteAbsence(absent bool) {
 	if old := f.absent.Load(); absent {
 		f.absent.Store(old + (whole-old)/16)
 	} else if old >= 16 {
 		f.absent.Store(old - old/16)
 	}
-	// It follows growth at once, since it bounds the size of a reply.
-	if old, size := f.entryBytes.Load(), int64(entryBytes); size > old {
+}
+
+// noteSize follows growth at once, since the size bounds that of a reply.
+func (f *forecast) noteSize(entryBytes int) {
+	size := int64(entryBytes)
+	if size > max(HeaderBytes, f.largest.Load()) {
+		f.largest.Store(size)
+	}
+	if old := f.entryBytes.Load(); size > old {
 		f.entryBytes.Store(size)
 	} else if size < old/2 {
 		f.entryBytes.Store(old - old/8)

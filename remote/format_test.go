@@ -26,7 +26,7 @@ func TestRedisFormatNeverChanges(t *testing.T) {
 	defer rdb.Close()
 	s := open(t, rdb)
 	n := s.Namespace()
-	n.Node, n.writerSlot = "0123456789ab", 7
+	n.Node, n.writerSlot = "0123456789ab", "7"
 	p := n.Main
 
 	store(t, s, "value", "brand:7", "")
@@ -134,12 +134,12 @@ func FuzzParseMessage(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if m, err := s.ParseMessage(text); err == nil && m.Record == nil && m.Ack == nil && m.Freed == nil {
+		if m, err := s.ParseMessage(text); err == nil && m.Records == nil && m.Ack == nil && m.Freed == nil {
 			t.Fatal("a message that says nothing")
 		}
 		items := []Item{{Target{OneKey, s.Main, text}, false}, {Target{OneTag, s.Main, text}, true}}
 		m, err := s.ParseMessage(string(appendItem(appendItem([]byte(header), items[0]), items[1])))
 		must(t, err)
-		equal(t, "the items come back", slices.Equal(m.Record.Items, items), true)
+		equal(t, "the items come back", slices.Equal(m.Records[0].Items, items), true)
 	})
 }

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type Beat struct {
 	// Sent is a moment at which the partition had not gone past Head.
 	Sent mono.Time
 	Head Position
+	// Rewound is set if Redis had lost Applied, and that has been repaired. Applied is then the last record that it kept.
+	Rewound bool
 	// Lost is set if the log does not lead from Applied to Head.
 	Lost bool
 	// Records follow Applied. They stop short of Head if there are many.
@@ -81,7 +84,11 @@ func (s *redisStore) exchangeBeats(trip *redisx.Trip, tasks []*redisx.Task) (aga
 	for i, t := range tasks {
 		switch work := t.Work.(type) {
 		case *Beat:
-			work.call = s.newLogCall(trip, heartbeatScript, work.Partition, nil, s.beatArguments(work))
+			claims := work.Partition.witness.known().claims // first, since a repair notes the fork before it drops them
+			if fork, lost := work.Partition.history.forkBefore(work.Applied); lost {
+				work.Applied, work.Rewound = fork, true
+			}
+			work.call = s.newLogCall(trip, heartbeatScript, work.Partition, claims, nil, s.beatArguments(work))
 			cmds[i] = work.call.Cmd
 		case *Record:
 			ack := fmt.Sprintf("a1 %s %s %d %s", work.Partition.hashTag, work.Epoch, work.Seq, s.namespace.Node)
@@ -89,12 +96,15 @@ func (s *redisStore) exchangeBeats(trip *redisx.Trip, tasks []*redisx.Task) (aga
 		}
 	}
 	trip.Send(cmds...)
+	sent, received := trip.Sent, trip.Received
 	for i, t := range tasks {
 		t.Err = cmds[i].Err()
 		if beat, ok := t.Work.(*Beat); ok {
-			t.Err = s.readBeat(beat, trip)
+			if t.Err = s.readBeat(beat, sent, received); errors.Is(t.Err, errUnvouched) {
+				t.Err = cmp.Or(s.reconcile(trip, beat.Partition), t.Err)
+			}
 		}
-		if t.Err != nil && trip.Retry(t.Route, t.Err) {
+		if t.Err != nil && (errors.Is(t.Err, errUnvouched) || trip.Retry(t.Route, t.Err)) {
 			again = append(again, t)
 		}
 	}
@@ -120,13 +130,13 @@ func (s *redisStore) beatArguments(b *Beat) []any {
 	}
 }
 
-func (s *redisStore) readBeat(b *Beat, trip *redisx.Trip) error {
+func (s *redisStore) readBeat(b *Beat, sent, received mono.Time) error {
 	p := b.Partition
-	r, err := s.readLogReply(b.call, 3, trip.Sent, trip.Received)
+	r, err := s.readLogReply(b.call, 3, sent, received)
 	if err != nil {
 		return err
 	}
-	b.Sent, b.Head, b.Strict, b.Lost = trip.Sent, r.head, strings.Fields(r.Text(r.items[0])), r.Number(r.items[1]) != 1
+	b.Sent, b.Head, b.Strict, b.Lost = sent, r.head, strings.Fields(r.Text(r.items[0])), r.Number(r.items[1]) != 1
 	if r.Number(r.items[2]) == 1 {
 		s.namespace.forgetLastLayout(r.head.Epoch)
 	}
@@ -143,12 +153,12 @@ func (s *redisStore) readBeat(b *Beat, trip *redisx.Trip) error {
 	}
 	for _, item := range r.items[3:] {
 		m, _ := s.namespace.ParseMessage(r.Text(item))
-		if m.Record == nil {
+		if m.Records == nil {
 			// Nobody knows what a record that cannot be read has invalidated.
 			b.Lost, b.Records = true, nil
 			break
 		}
-		b.Records = append(b.Records, m.Record)
+		b.Records = append(b.Records, m.Records...)
 	}
 	return r.Err
 }

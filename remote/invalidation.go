@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,12 +51,15 @@ type Receipt struct {
 	// Registering is since when peers have registered. One that was confirmed
 	// before then may be missing from Peers.
 	Registering mono.Time
+	// Sent is when the invalidation was. An earlier acknowledgement of its number is for a record that Redis has lost.
+	Sent mono.Time
 }
 
 // invalidations is the part of a share that invalidate.lua does, as one record of the log.
 type invalidations struct {
 	invs           []*Invalidation
 	invalidateCall logCall
+	replays        bool // they were lost in a rollback
 }
 
 // run is how the script is told of an invalidation. Keys with equal runs go together.
@@ -87,6 +92,9 @@ func (sh *share) invalidateCommand(cmds []redis.Cmder) []redis.Cmder {
 	var last run
 	var ifStrict []string
 	nonce, flag := sh.store.namespace.Node+strconv.FormatUint(sh.store.nonces.Add(1), 36), "-"
+	if sh.replays {
+		nonce = "r" + nonce // so that this node applies it too, as another's
+	}
 	args := append(make([]any, 0, 7), nonce, nil, nil)
 	for _, inv := range sh.invs {
 		if items = appendItem(items, inv.Item); inv.WantsAck {
@@ -111,7 +119,7 @@ func (sh *share) invalidateCommand(cmds []redis.Cmder) []redis.Cmder {
 		}
 	}
 	args[1], args[2] = strings.Join(append([]string{flag}, ifStrict...), " "), items
-	sh.invalidateCall = sh.store.newLogCall(sh.trip, invalidateScript, sh.Partition, keys, args)
+	sh.invalidateCall = sh.store.newLogCall(sh.trip, invalidateScript, sh.Partition, sh.claims, keys, args)
 	return append(cmds, sh.invalidateCall.Cmd)
 }
 
@@ -119,12 +127,12 @@ func (sh *share) concludeInvalidations() {
 	if len(sh.invs) == 0 {
 		return
 	}
-	reply, err := sh.store.readLogReply(sh.invalidateCall, 1, sh.sent, sh.received)
+	err := sh.readInvalidations()
 	if err == nil {
-		sh.witness.wrote(reply.head)
-		if err = sh.readInvalidations(reply); err == nil {
-			return
-		}
+		return
+	}
+	if errors.Is(err, errUnvouched) {
+		err = cmp.Or(sh.store.reconcile(sh.trip, sh.Partition), err)
 	}
 	sh.store.faults.failed(sh.Partition, err)
 	for _, inv := range sh.invs {
@@ -141,18 +149,25 @@ func (sh *share) concludeInvalidations() {
 	}
 }
 
-func (sh *share) readInvalidations(r *logReply) error {
+func (sh *share) readInvalidations() error {
+	r, err := sh.store.readLogReply(sh.invalidateCall, 1, sh.sent, sh.received)
+	if err != nil {
+		return err
+	}
+	list := r.List(r.items[0], 1)
+	sh.remember(r.head, r.Text(list[0]))
+
 	var receipt *Receipt
 	var strict []string
 	if len(r.items) > 1 {
 		items := r.List(r.items[1:], 2)
 		strict = strings.Fields(r.Text(items[0]))
-		receipt = &Receipt{sh.Partition, r.head, map[string]mono.Time{}, r.clock.noSoonerThan(min(r.Number(items[1]), r.clock.now))}
+		receipt = &Receipt{sh.Partition, r.head, map[string]mono.Time{}, r.clock.noSoonerThan(min(r.Number(items[1]), r.clock.now)), sh.sent}
 		for i := 2; i+1 < len(items); i += 2 {
 			receipt.Peers[r.Text(items[i])] = r.clock.noSoonerThan(r.Number(items[i+1]))
 		}
 	}
-	overtaken := r.List(r.items[0], 0)
+	overtaken := list[1:]
 	for _, inv := range sh.invs {
 		if inv.Second {
 			continue
@@ -166,6 +181,17 @@ func (sh *share) readInvalidations(r *logReply) error {
 		}
 	}
 	return r.Err
+}
+
+// remember notes the node's own record, whose message may be lost with the master.
+func (sh *share) remember(at Position, previous string) {
+	r := Record{Partition: sh.Partition, Position: at, Previous: previous, Items: make([]Item, len(sh.invs))}
+	for i, inv := range sh.invs {
+		r.Items[i] = inv.Item
+	}
+	r.text = r.format()
+	sh.history.remember(&r)
+	sh.witness.wrote(at)
 }
 
 // newLease takes the settle time that the key had before.

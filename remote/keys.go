@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"hash/crc32"
 	"slices"
 	"sync/atomic"
@@ -31,7 +32,7 @@ type Namespace struct {
 
 	prefix     string
 	layout     layout
-	writerSlot uint32
+	writerSlot string
 	partitions []*Partition
 }
 
@@ -39,10 +40,11 @@ func newNamespace(name string, layout layout) *Namespace {
 	id := make([]byte, idBytes/2)
 	rand.Read(id)
 	n := &Namespace{Node: hex.EncodeToString(id), prefix: "tc:" + redisx.Escape(name) + ":", layout: layout}
-	n.FeedChannel, n.writerSlot = n.prefix+"feed", crc32.ChecksumIEEE(id)%writerSlots
+	n.FeedChannel, n.writerSlot = n.prefix+"feed", fmt.Sprint(crc32.ChecksumIEEE(id)%writerSlots)
 	for i, tag := range layout.hashTags() {
 		prefix := n.prefix + "{" + tag + "}:"
 		p := &Partition{Index: i, hashTag: tag, prefix: prefix, stateKey: prefix + "state", refusal: new(atomic.Pointer[error])}
+		p.history.limit = max(historyBytes/len(layout.hashTags()), leastHistoryBytes)
 		if n.partitions = append(n.partitions, p); tag == "0" {
 			n.Main = p
 		}
@@ -81,7 +83,11 @@ type Partition struct {
 	down    atomic.Pointer[error]  // why the last heartbeat failed
 	refusal *atomic.Pointer[error] // the store's
 	damaged atomic.Bool            // until a heartbeat has started its state again
+	// waitingSince is when the node began to wait for others to repair a rollback, or zero.
+	waitingSince atomic.Int64
+
 	witness witness
+	history history
 	tags    tagChanges
 	orphans orphans
 	listing listing

@@ -22,6 +22,9 @@ const (
 	singleLayout layout = "single"
 	spreadLayout layout = "spread"
 
+	// layoutNonce is that of no record.
+	layoutNonce = "layout"
+
 	// When the state is lost, a node that was refused leaves the others this long to mark their layout again.
 	layoutGrace = 15 * time.Second
 )
@@ -68,7 +71,7 @@ func (s *redisStore) noteLayout(err error) error {
 func (n *Namespace) forgetLastLayout(epoch string) {
 	for _, p := range n.partitions {
 		if p != n.Main {
-			p.witness.insist(Position{epoch, 1, "layout"})
+			p.witness.insist(Position{epoch, 1, layoutNonce})
 		}
 	}
 }

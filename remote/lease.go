@@ -16,6 +16,8 @@ const (
 	// leaseKeyMillis is how long a lease's key stays. That is longer than it keeps
 	// others waiting, so a holder who is late can still fill if nobody took over.
 	leaseKeyMillis = 30000
+	// failureMillis is how long the key of a failed load stays, for its waiters to learn of that.
+	failureMillis = 1000
 )
 
 // Lease is the right to store one entry. It lives in the entry's header, so any
@@ -34,7 +36,8 @@ type Lease struct {
 	settle int64  // of the key's last write
 	ends   int64  // Settles by the server's clock
 	forSet bool
-	kept   string // the old value's entry, if that stays meanwhile
+	anchor *anchor // if it is on a side key
+	kept   string  // the old value's entry, if that stays meanwhile
 }
 
 func (l *Lease) epoch() string { return l.id[atEpoch:atLeaseStamp] }

@@ -3,6 +3,7 @@ package remote
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -45,6 +46,8 @@ type Record struct {
 	Writer string
 	// Items is empty in the record that begins an epoch.
 	Items []Item
+
+	text string // until the node has remembered it
 }
 
 // Ack tells a writer how far a peer has applied a partition's log.
@@ -57,8 +60,9 @@ type Ack struct {
 
 // Message is what a subscription receives. One of its fields is set.
 type Message struct {
-	Record *Record
-	Ack    *Ack
+	// Records is the newest record, after any that were held for its message.
+	Records []*Record
+	Ack     *Ack
 	// Freed has the names of entries whose lease ended while someone waited.
 	Freed []string
 }
@@ -67,6 +71,38 @@ var errMalformed = errors.New("malformed message")
 
 // ParseMessage reads a message or a record of the log.
 func (n *Namespace) ParseMessage(text string) (Message, error) {
+	m, err := n.parse(text)
+	if m.Records == nil {
+		return m, err
+	}
+	// Held records come last, each as a key of a cache with no name.
+	newest, earlier := m.Records[0], []*Record(nil)
+	own := slices.IndexFunc(newest.Items, func(item Item) bool { return item.Kind == OneKey && strings.HasPrefix(item.Name, ":") })
+	if own < 0 {
+		return m, nil
+	}
+	for _, item := range newest.Items[own:] {
+		held, _ := n.parse(strings.TrimPrefix(item.Name, ":")) // the log makes up for one that cannot be read
+		earlier = append(earlier, held.Records...)
+	}
+	newest.Items = newest.Items[:own]
+	newest.text = newest.format()
+	return Message{Records: append(earlier, newest)}, nil
+}
+
+// format returns the record in the form of a message.
+func (r *Record) format() string {
+	text := make([]byte, 0, 128)
+	for _, word := range [...]string{"i1 ", r.Partition.hashTag, " ", r.Position.String(), " ", r.Previous, " -\n"} {
+		text = append(text, word...)
+	}
+	for _, item := range r.Items {
+		text = appendItem(text, item)
+	}
+	return stringOf(text)
+}
+
+func (n *Namespace) parse(text string) (Message, error) {
 	line, body, _ := strings.Cut(text, "\n")
 	words := strings.SplitN(line, " ", 8)
 	items, err := parseItems(body)
@@ -76,7 +112,7 @@ func (n *Namespace) ParseMessage(text string) (Message, error) {
 	if line == "w1" {
 		freed := make([]string, len(items))
 		for i, item := range items {
-			freed[i] = item.Name
+			freed[i] = withoutSide(item.Name)
 		}
 		return Message{Freed: freed}, nil
 	}
@@ -95,7 +131,7 @@ func (n *Namespace) ParseMessage(text string) (Message, error) {
 			for i := range items {
 				items[i].Partition = p
 			}
-			return Message{Record: &Record{p, at, words[5], words[6] == "a", words[4][:min(idBytes, len(words[4]))], items}}, nil
+			return Message{Records: []*Record{{p, at, words[5], words[6] == "a", words[4][:min(idBytes, len(words[4]))], items, text}}}, nil
 		}
 	}
 	return Message{}, fmt.Errorf("%w: there is no partition %.20q", errMalformed, words[1])

@@ -47,6 +47,8 @@ type Request struct {
 	Tags  []string
 	// Lifetime is that of a Fill's value. After a Release the old value is a hit until its Refresh.
 	Lifetime Lifetime
+	// Failed says that the load gave nothing to store, and that the next is unlikely to.
+	Failed bool
 	// OwnWrite reports whether a target's settle time is that of a write by
 	// this node, which the value of a Set outlasts.
 	OwnWrite func(target Target, settle int64) bool
@@ -67,6 +69,8 @@ type Result struct {
 	Granted *Lease
 	// Holder tells one holder of the lease from the next.
 	Holder string
+	// Retrying comes with HeldByOther, if the load before this holder's has failed.
+	Retrying bool
 	// Cleared comes with Absent. It is when the cache's last Clear settles, or zero.
 	Cleared mono.Time
 }
@@ -98,11 +102,13 @@ type progress struct {
 	step  step
 	alone bool // Redis has refused a command that it shared with others
 
-	stored string // the bytes last read
+	anchor *anchor // if it works on a side key
+	stored string  // the bytes last read
 	// offer is the lease that it has tried to take. Each is sent once at most,
 	// so that a late copy cannot bring back one that an invalidation has destroyed.
 	offer      string
-	unanswered bool // the offer may yet land
+	offerStamp int64 // a sequence number from before the offer landed, or unstamped
+	unanswered bool  // the offer may yet land
 	offerErr   error
 	fences     []fence // of its tags, as this round trip has read them
 	settles    int64   // the first settle time to come that it has met
@@ -127,12 +133,15 @@ func (op *Op) begin() {
 	op.Result = Result{Life: op.Lifetime}
 	op.progress = progress{settles: Forever}
 	op.task = redisx.Task{Route: op.Key.partition.route, Bytes: taskBytes + len(op.Key.redisKey), Work: op}
+	if !op.reads() && op.Lease.anchor != nil {
+		op.anchor, op.task.Bytes = op.Lease.anchor, op.task.Bytes+sideBytes
+	}
 	switch op.Action {
 	case Peek, Acquire, Refresh:
 		op.task.Bytes += int(op.Key.table.forecast.entryBytes.Load())
 	case Fill, Release:
 		op.step = finishGuarded
-		op.task.Bytes += len(op.Entry) + taskBytes*len(op.Tags)
+		op.task.Bytes += len(op.Entry) + guardBytes*len(op.Tags)
 	default:
 		op.step = finishRegardless
 	}
@@ -146,9 +155,9 @@ func endAll(ops []*Op) {
 		}
 		op.Result = Result{Err: op.task.Err, Life: op.Life}
 		if op.offer != "" {
-			op.Key.partition.orphans.add(op.Key, op.offer)
+			op.Key.partition.orphans.add(*op.place(), op.offer)
 		} else if op.Action == Fill || op.Action == Release || op.Action == Abandon {
-			op.Key.partition.orphans.add(op.Key, op.Lease.id)
+			op.Key.partition.orphans.add(*op.place(), op.Lease.id)
 		}
 	}
 }

@@ -44,7 +44,7 @@ func newPosition(epoch, seq, nonce string) (Position, error) {
 
 // witness remembers how far this node has seen a partition get. Each round trip
 // that reads checks that against the master's log, so the first to reach a
-// master that has lost an invalidation begins an epoch before it returns anything.
+// master that has lost an invalidation repairs that before it returns anything.
 //
 // One position would not do. Replies of concurrent requests may come from two
 // masters, and neither then vouches for the other. A position is forgotten only
@@ -80,6 +80,17 @@ func newClaim(at Position, learned mono.Time) claim {
 
 func (c claim) hasNonce(nonce string) bool { return c.Nonce == nonce }
 
+// positionsOf returns the claims as a script takes them.
+func positionsOf(claims []claim) (positions []byte) {
+	for i, c := range claims {
+		if i > 0 {
+			positions = append(positions, ' ')
+		}
+		positions = append(positions, c.String()...)
+	}
+	return positions
+}
+
 func hasPosition(claims []claim, at Position) bool {
 	return slices.ContainsFunc(claims, func(c claim) bool { return c.Position == at })
 }
@@ -94,28 +105,27 @@ func (w *witness) known() known {
 	return k
 }
 
-// arguments returns the claims for a script, and the two arguments of state.lua that carry them.
-func (w *witness) arguments(writerSlot uint32) (claims []claim, positions, numbers []byte) {
-	claims, now := w.known().claims, mono.Now()
+// registration returns when this node's registration ends by the server's clock, or 0 if it has none.
+func (w *witness) registration() int64 {
 	w.mu.Lock()
-	lastWrite, registered := w.lastWrite, w.registeredUntil
-	if now >= w.registeredHere {
-		registered = 0
+	defer w.mu.Unlock()
+	if mono.Now() >= w.registeredHere {
+		return 0
 	}
-	w.mu.Unlock()
+	return w.registeredUntil
+}
 
-	numbers = strconv.AppendUint(make([]byte, 0, 64), uint64(writerSlot), 10)
-	for _, n := range [...]int64{lastWrite, registered} {
-		numbers = strconv.AppendInt(append(numbers, ' '), n, 10)
-	}
-	for i, c := range claims {
-		if i > 0 {
-			positions = append(positions, ' ')
-		}
-		positions = append(positions, c.String()...)
-		numbers = strconv.AppendInt(append(numbers, ' '), max(0, now.Sub(c.learned).Milliseconds()), 10)
-	}
-	return claims, positions, numbers
+func (w *witness) lastWritten() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lastWrite
+}
+
+// rewind takes the head of a master that has gone back in time.
+func (w *witness) rewind(head Position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.last.head, w.lastWrite = head, 0
 }
 
 // answered replaces the claims that a request carried by the position of its reply.
@@ -171,6 +181,7 @@ func (w *witness) registered(clock serverClock, lifetimeMillis int64) {
 
 // Heard makes the node a witness of a record that a message brought.
 func (p *Partition) Heard(r *Record) {
+	p.history.remember(r)
 	w := &p.witness
 	w.mu.Lock()
 	defer w.mu.Unlock()

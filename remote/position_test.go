@@ -31,31 +31,114 @@ func overflowLog(t *testing.T, s Store) {
 	}
 }
 
-func TestWitnessOfALostInvalidationTurnsTheEpochOnce(t *testing.T) {
+func TestWitnessOfALostInvalidationSendsItAgain(t *testing.T) {
 	t.Parallel()
-	for name, meanwhile := range map[string]func(*testing.T, Store){
-		"the master is behind":          func(*testing.T, Store) {},
-		"the master has another record": func(t *testing.T, s Store) { invalidate(t, s, "other") },
-		"the master has moved far on":   overflowLog,
+	for name, test := range map[string]struct {
+		meanwhile func(*testing.T, Store)
+		others    Status
+	}{
+		"the master is behind":          {func(*testing.T, Store) {}, Hit},
+		"the master has another record": {func(t *testing.T, s Store) { invalidate(t, s, "other") }, Hit},
+		"the master has moved far on":   {overflowLog, Absent},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			rdb := redistest.StartReal(t).Client(t)
 			writer, follower, newcomer := open(t, rdb), open(t, rdb), open(t, rdb)
 			store(t, writer, "1")
+			store(t, writer, "2")
 			rollBack := snapshot(t, rdb)
 			invalidate(t, writer, "1")
-			before := epoch(t, follower)
-			time.Sleep(100 * time.Millisecond) // so that the turn is clearly later than what it covers
+			epoch(t, follower)
+			time.Sleep(100 * time.Millisecond) // so that a new epoch is clearly later than what it covers
 			rollBack()
-			meanwhile(t, newcomer)
+			test.meanwhile(t, newcomer)
 
 			equal(t, "before a witness arrives", read(t, newcomer, "1", Peek).Status, Hit)
 			equal(t, "the witness's first read", read(t, writer, "1", Peek).Status, Absent)
-			turned := epoch(t, newcomer)
-			equal(t, "the epoch has grown", turned > before, true)
-			equal(t, "the epoch after a second witness", epoch(t, follower), turned)
+			repaired := beat(t, newcomer, Position{}).Head
+			equal(t, "the position after a second witness", beat(t, follower, Position{}).Head, repaired)
+			equal(t, "an entry that nobody invalidated", read(t, follower, "2", Peek).Status, test.others)
 		})
+	}
+}
+
+func TestLongLossIsRepairedOnceAndHeartbeatsGoOnFromTheFork(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	writer, listener := open(t, rdb), open(t, rdb)
+	store(t, writer, "0")
+	store(t, writer, "kept")
+	fork, rollBack := beat(t, listener, Position{}).Head, snapshot(t, rdb)
+	for i := range 3 * firstDepth {
+		invalidate(t, writer, fmt.Sprint(i))
+	}
+	lost := beat(t, listener, fork)
+	for _, r := range lost.Records {
+		r.Partition.Follow(r)
+	}
+	rollBack()
+
+	b := beat(t, listener, lost.Head)
+	equal(t, "the beat", [2]bool{b.Rewound, b.Lost}, [2]bool{true, false})
+	equal(t, "where it went on from", b.Applied, fork)
+	equal(t, "the position after the writer's return", beat(t, writer, Position{}).Head, b.Head)
+	equal(t, "the first entry that was invalidated", read(t, writer, "0", Peek).Status, Absent)
+	equal(t, "another", read(t, writer, "kept", Peek).Status, Hit)
+}
+
+func TestWritersThatEachKnowAPartRepairALossTogether(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	first, second, reader := open(t, rdb), open(t, rdb), open(t, rdb)
+	for _, text := range []string{"1", "2", "kept"} {
+		store(t, reader, text)
+	}
+	rollBack := snapshot(t, rdb)
+	invalidate(t, first, "1")
+	invalidate(t, second, "2")
+	rollBack()
+
+	early := &Op{Request: Request{Key: keyOf(second, "1")}}
+	second.Do(nil, early)
+	equal(t, "the read of a node that knows of a loss which it cannot name", early.Err, errUnrepaired)
+	equal(t, "what that node can name", read(t, reader, "2", Peek).Status, Absent)
+	equal(t, "what the other can", read(t, first, "1", Peek).Status, Absent)
+	equal(t, "an entry that nobody invalidated", read(t, second, "kept", Peek).Status, Hit)
+}
+
+func TestLossThatNobodyRemembersBeginsAnEpoch(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	writer, reader := open(t, rdb), open(t, rdb)
+	store(t, reader, "1")
+	rollBack := snapshot(t, rdb)
+	invalidate(t, writer, "1")
+	before := epoch(t, reader)
+	rollBack()
+	redistest.Eventually(t, "an answer", func() bool {
+		op := &Op{Request: Request{Key: keyOf(reader, "1")}}
+		reader.Do(nil, op)
+		equal(t, "the old entry is served", op.Status == Hit, false)
+		return op.Status == Absent
+	})
+	equal(t, "the epoch has grown", epoch(t, reader) > before, true)
+}
+
+func TestLostTagAndSecondDeleteAreSentAgain(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	s := open(t, rdb)
+	store(t, s, "tagged", "lost")
+	store(t, s, "kept", "other")
+	store(t, s, "settling")
+	rollBack := snapshot(t, rdb)
+	raise(t, s, OneTag, "lost", 0)
+	time.Sleep(2 * time.Millisecond) // a second delete spares what was begun in its own millisecond
+	s.Invalidate(&Invalidation{Item: Item{keyOf(s, "settling").Target(), true}})
+	rollBack()
+	for text, want := range map[string]Status{"tagged": Absent, "settling": Absent, "kept": Hit} {
+		equal(t, text, read(t, s, text, Peek).Status, want)
 	}
 }
 
@@ -105,8 +188,9 @@ func TestMessageMakesAWitnessToo(t *testing.T) {
 	applied := beat(t, writer, Position{}).Head
 	rollBack := snapshot(t, rdb)
 	invalidate(t, writer, "1")
-	record := beat(t, writer, applied).Records[0]
-	listener.Namespace().Main.Heard(record)
+	m, err := listener.Namespace().ParseMessage(beat(t, writer, applied).Records[0].text)
+	must(t, err)
+	listener.Namespace().Main.Heard(m.Records[0])
 	rollBack()
 	equal(t, "the entry", read(t, listener, "1", Peek).Status, Absent)
 }

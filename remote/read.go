@@ -24,7 +24,7 @@ type reads struct {
 	offers  []offerCommand
 	entries *redis.StringSliceCmd
 	fences  []*redis.StringSliceCmd
-	state   *redis.StringSliceCmd // the head, the count and the fence of all tags, each claim's nonce, each table's fence
+	state   *redis.StringSliceCmd // the head, three fields that change with any tag, each claim's nonce, each table's fence
 }
 
 type offerCommand struct {
@@ -57,7 +57,7 @@ func (sh *share) planRead(op *Op, batch int) {
 			sh.planLease(op)
 		}
 	}
-	sh.keys = append(sh.keys, &op.Key.redisKey)
+	sh.keys = append(sh.keys, &op.place().redisKey)
 }
 
 // planLease offers a lease in place of what was last read.
@@ -67,20 +67,23 @@ func (sh *share) planLease(op *Op) {
 	if old.SettleAt > sh.now {
 		putUint48(header[atSettle:], old.SettleAt)
 	}
+	if old.Content == Nothing {
+		header[atFailures] = byte(old.Failures)
+	}
 	life := max(leaseKeyMillis, old.SettleAt-sh.now)
 	switch {
 	case op.Value.ID != 0: // the old value stays
 		if old.KeepUntil > sh.now+life {
 			life = 0
 		}
-		sh.addSwap(swap{op, atLeaseStamp, headerOf(op.stored), stringOf(header[atLeaseStamp:atFailures]), life, ""})
+		sh.addSwap(swap{op: op, action: atLeaseStamp, expected: headerOf(op.stored), data: stringOf(header[atLeaseStamp:atFailures]), life: life})
 	case op.stored != "" || op.offer != "" || strings.Contains(op.Key.Text(), "{"):
 		// SET NX fails on a key of another type, and would work on one that no script can reach.
-		sh.addSwap(swap{op, replace, headerOf(op.stored), stringOf(header), life, ""})
+		sh.addSwap(swap{op: op, action: replace, expected: headerOf(op.stored), data: stringOf(header), life: life})
 	default:
-		sh.offers = append(sh.offers, offerCommand{redis.NewStatusCmd(background, "set", &op.Key.redisKey, header, "nx", "px", leaseKeyMillis), op})
+		sh.offers = append(sh.offers, offerCommand{redis.NewStatusCmd(background, "set", &op.place().redisKey, header, "nx", "px", leaseKeyMillis), op})
 	}
-	op.offer, op.offerErr = stringOf(header[:atLeaseUntil]), nil
+	op.offer, op.offerStamp, op.offerErr = stringOf(header[:atLeaseUntil]), unstamped, nil
 }
 
 func (sh *share) readCommands(cmds []redis.Cmder) []redis.Cmder {
@@ -98,7 +101,17 @@ func (sh *share) readCommands(cmds []redis.Cmder) []redis.Cmder {
 		sh.fences = append(sh.fences, redis.NewStringSliceCmd(background, append([]any{"hmget", sh.stateKey}, fields...)...))
 		cmds = append(cmds, sh.fences[len(sh.fences)-1])
 	}
-	fields := append(make([]any, 0, 5+len(sh.claims)+len(sh.tables)), "hmget", &sh.stateKey, "head", "tags", everyTagField)
+	return cmds
+}
+
+// stateFields is how many fields of the state come before the claims' nonces.
+const stateFields = 4
+
+func (sh *share) stateCommand(cmds []redis.Cmder) []redis.Cmder {
+	if len(sh.readers) == 0 {
+		return cmds
+	}
+	fields := append(make([]any, 0, 2+stateFields+len(sh.claims)+len(sh.tables)), "hmget", &sh.stateKey, "head", "tags", "tagged", everyTagField)
 	for _, c := range sh.claims {
 		fields = append(fields, c.field)
 	}
@@ -131,8 +144,6 @@ type answer struct {
 	tagsCurrent *bool
 }
 
-var errUnvouched = errors.New("the state does not have the node's positions")
-
 func (sh *share) concludeReads(clockErr error, clock serverClock) {
 	for _, offer := range sh.offers {
 		if err := offer.Err(); !errors.Is(err, redis.Nil) {
@@ -141,12 +152,9 @@ func (sh *share) concludeReads(clockErr error, clock serverClock) {
 	}
 	a, err := sh.readAnswer(clock)
 	if err = cmp.Or(clockErr, err); errors.Is(err, errUnvouched) {
-		// Redis may have gone back in time. The script finds out, and begins an epoch if so.
-		if err = sh.store.checkPositions(sh.trip, sh.Partition); err == nil {
-			err = errUnvouched
-		}
+		err = cmp.Or(sh.store.reconcile(sh.trip, sh.Partition), err)
 	}
-	if err != nil && !errors.Is(err, errUnvouched) {
+	if err != nil {
 		sh.store.faults.failed(sh.Partition, err)
 	}
 	for _, op := range sh.readers {
@@ -154,11 +162,8 @@ func (sh *share) concludeReads(clockErr error, clock serverClock) {
 		case err == nil && sh.advance(op, &a):
 		case err == nil:
 			sh.repeat(&op.task)
-		case errors.Is(err, errUnvouched):
-			op.restart(false)
-			sh.repeat(&op.task)
 		default:
-			op.restart(!redisx.Refused(err))
+			op.restart(!redisx.Refused(err) && !errors.Is(err, errUnvouched))
 			sh.fail(&op.task, err)
 		}
 	}
@@ -168,6 +173,19 @@ func (sh *share) concludeReads(clockErr error, clock serverClock) {
 func (op *Op) restart(unanswered bool) {
 	if op.reads() {
 		op.step, op.offerErr, op.unanswered = readEntry, nil, op.unanswered || unanswered && op.offer != ""
+	}
+	if op.offer != "" {
+		op.stampOffer(uint48(bytesOf(op.offer[atLeaseStamp:])))
+	}
+}
+
+const unstamped = -1
+
+// stampOffer keeps a sequence number that the partition had before the offer landed. So a
+// failover that keeps the lease keeps that record, and no later invalidation gets its number.
+func (op *Op) stampOffer(seq int64) {
+	if op.offerStamp == unstamped || seq < op.offerStamp {
+		op.offerStamp = seq
 	}
 }
 
@@ -192,15 +210,15 @@ func (sh *share) readAnswer(clock serverClock) (a answer, err error) {
 			return a, cmd.Err()
 		}
 	}
-	if len(a.entries) != len(sh.keys)-1 || len(tagFences) != len(sh.tagFields) || len(state) != 3+len(sh.claims)+len(sh.tables) {
+	if len(a.entries) != len(sh.keys)-1 || len(tagFences) != len(sh.tagFields) || len(state) != stateFields+len(sh.claims)+len(sh.tables) {
 		return a, redisx.ErrBadReply
 	}
-	nonces, cleared := state[3:3+len(sh.claims)], state[3+len(sh.claims):]
+	nonces, cleared := state[stateFields:stateFields+len(sh.claims)], state[stateFields+len(sh.claims):]
 	if a.head, err = parsePosition(state[0]); err != nil || !slices.EqualFunc(sh.claims, nonces, claim.hasNonce) {
 		return a, errUnvouched
 	}
 	sh.witness.answered(sh.claims, a.head, clock, sh.received)
-	a.tagCount = state[1] + state[2] // which changes with every invalidation of a tag, or of all
+	a.tagCount = state[1] + state[2] + state[3] // which changes with every invalidation of a tag, or of all
 	if a.cleared, err = parseFences(cleared); err == nil {
 		a.tagFences, err = parseFences(tagFences)
 	}
@@ -225,8 +243,9 @@ func (sh *share) advance(op *Op, a *answer) (ended bool) {
 	}
 	if op.offer != "" {
 		q.token = op.offer[atToken:]
+		op.stampOffer(a.head.Seq)
 	}
-	e, err := ParseEntry(op.Key, op.stored)
+	e, err := ParseEntry(*op.place(), op.stored)
 	if err != nil && op.stored != "" {
 		op.Unreadable = err
 	}
@@ -251,10 +270,11 @@ func (sh *share) tagsUnchanged(e *Entry, a *answer) bool {
 // act does what the verdict on a read calls for.
 func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ended bool) {
 	if op.step == readEntry && op.Action == Acquire {
-		op.Key.table.forecast.note(op.stored == "" || v.status == Granted, len(op.stored))
+		op.Key.table.forecast.noteAbsence(op.stored == "" || v.status == Granted)
 	}
+	op.Key.table.forecast.noteSize(len(op.stored))
 	if op.unanswered && v.status != Granted {
-		sh.orphans.add(op.Key, op.offer)
+		sh.orphans.add(*op.place(), op.offer)
 	}
 	if op.unanswered, op.Value = false, (Found{}); op.settles <= q.now || v.settles < op.settles {
 		op.settles = v.settles
@@ -263,6 +283,9 @@ func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ende
 		op.Value.ID = e.id() // so that a lease leaves it in place
 	}
 	switch {
+	case v.foreignUntil != 0 && op.anchor == nil:
+		op.anchor, op.step, op.offer, op.offerErr = newAnchor(op.Key, op.stored, e, v.foreignUntil), readEntry, "", nil
+		return false
 	case v.status == Hit:
 		op.setHit(e, v, q, a.clock)
 	case v.status == Granted:
@@ -271,7 +294,7 @@ func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ende
 		op.step = markWaited
 		return false
 	case v.status == HeldByOther:
-		op.Status, op.Holder = HeldByOther, e.token
+		op.Status, op.Holder, op.Retrying = HeldByOther, e.token, e.Failures > 0
 	case op.Action == Peek:
 		if op.Status = Absent; q.cleared.settle > 0 {
 			op.Cleared = a.clock.noSoonerThan(q.cleared.settle)
@@ -299,7 +322,7 @@ func (op *Op) setHit(e *Entry, v *verdict, q *question, clock serverClock) {
 
 // newLease dates the load by this round trip, since it begins after the reply.
 func (op *Op) newLease(e *Entry, keeps bool, a *answer) *Lease {
-	l := &Lease{id: op.offer, stamp: a.head.Seq, since: a.clock.now, settle: e.SettleAt, ends: Forever}
+	l := &Lease{id: op.offer, anchor: op.anchor, stamp: op.offerStamp, since: a.clock.now, settle: e.SettleAt, ends: Forever}
 	if op.settles > l.since {
 		l.ends = op.settles
 	}

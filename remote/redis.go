@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -13,6 +14,9 @@ import (
 const (
 	// taskBytes is what an operation costs beside its key and its value.
 	taskBytes = 128
+	// A script spends far more time on a tag than on its bytes, so it counts for more in a batch:
+	// guardBytes if a fill checks its fence, and fenceBytes if an invalidation raises it.
+	guardBytes, fenceBytes = 512, 2048
 	// A call with a value of this size travels apart, so that it holds up no small one.
 	largeValue = 64 << 10
 )
@@ -21,6 +25,7 @@ const (
 type redisStore struct {
 	namespace *Namespace
 	link      *redisx.Link
+	delay     func(Target) time.Duration
 	faults    faults
 	nonces    atomic.Uint64
 	refusal   atomic.Pointer[error] // of its layout
@@ -34,7 +39,10 @@ func openRedis(rdb redis.UniversalClient, namespace string, opts Options) (Store
 	if err != nil {
 		return nil, err
 	}
-	s := &redisStore{namespace: newNamespace(namespace, layoutOf(rdb)), link: link}
+	s := &redisStore{namespace: newNamespace(namespace, layoutOf(rdb)), link: link, delay: opts.Delay}
+	if s.delay == nil {
+		s.delay = func(Target) time.Duration { return 0 }
+	}
 	s.faults.logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	s.small, s.large, s.beats = redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchangeBeats)
 	for _, p := range s.namespace.partitions {
@@ -48,7 +56,7 @@ func (s *redisStore) Namespace() *Namespace { return s.namespace }
 func (s *redisStore) Do(stop <-chan struct{}, ops ...*Op) (wait func()) {
 	batcher := s.small
 	for _, op := range ops {
-		if op.begin(); op.task.Bytes > largeValue {
+		if op.begin(); op.task.Bytes > largeValue || op.reads() && op.Key.table.forecast.mayBeLarge() {
 			batcher = s.large
 		}
 	}
@@ -75,6 +83,9 @@ func (s *redisStore) Invalidate(invs ...*Invalidation) {
 	call := s.small.NewCall()
 	for _, inv := range invs {
 		inv.task = redisx.Task{Route: inv.Partition.route, Bytes: taskBytes + 2*len(inv.Name), Work: inv}
+		if inv.Kind != OneKey {
+			inv.task.Bytes += fenceBytes
+		}
 		if inv.task.Err = inv.Partition.unavailable(); inv.task.Err == nil {
 			call.Add(&inv.task)
 		}

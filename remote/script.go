@@ -4,6 +4,7 @@ import (
 	"embed"
 	"fmt"
 	"regexp"
+	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,7 +17,7 @@ var scriptFiles embed.FS
 
 var (
 	swapScript       = newScript("swap")
-	checkScript      = newScript("check")
+	repairScript     = newScript("repair")
 	invalidateScript = newScript("invalidate")
 	heartbeatScript  = newScript("heartbeat")
 )
@@ -36,10 +37,17 @@ var constants = map[string]any{
 	"LEASE_KEY_MS": leaseKeyMillis,
 
 	"LOG_BYTES":       2 << 20,
-	"RECORD_OVERHEAD": 160,      // what Redis needs for a record beside its text
-	"TAG_FENCES":      32768,    // how many tag invalidations a partition remembers
-	"MARK_MS":         60000,    // how long a mark outlasts the nodes that set it
-	"NAMES_BYTES":     64 << 10, // past which the caches in use are not listed
+	"RECORD_OVERHEAD": 160,   // what Redis needs for a record beside its text
+	"TAG_FENCES":      32768, // how many tag invalidations a partition remembers
+	"BEAT_RECORDS":    2048,
+	"REPAIRED_MS":     10 * 60 * 1000, // how long it is noted that a lost record has been sent again
+	"MARK_MS":         60000,          // how long a mark outlasts the nodes that set it
+	"NAMES_BYTES":     64 << 10,       // past which the caches in use are not listed
+
+	// A message keeps a partition busy for DELIVERY_US for each subscriber past the first FEW,
+	// and at most for PAUSE_US. Records are held once BURST_US of that has piled up.
+	"FEW": 16, "DELIVERY_US": 125, "PAUSE_US": 25000, "BURST_US": 100000,
+	"PARTITIONS": len(redisx.SpreadTags),
 }
 
 var constantPattern = regexp.MustCompile(`\b[A-Z][A-Z0-9_]+\b`)
@@ -61,10 +69,10 @@ type logCall struct {
 	claims    []claim
 }
 
-func (s *redisStore) newLogCall(trip *redisx.Trip, script *redisx.Script, p *Partition, keys, args []any) logCall {
-	claims, positions, numbers := p.witness.arguments(s.namespace.writerSlot)
+func (s *redisStore) newLogCall(trip *redisx.Trip, script *redisx.Script, p *Partition, claims []claim, keys, args []any) logCall {
+	numbers := strconv.AppendInt(append([]byte(s.namespace.writerSlot), ' '), p.witness.registration(), 10)
 	all := append(append(trip.Script(script, 1+len(keys), 2+len(args)), p.stateKey), keys...)
-	return logCall{redis.NewCmd(background, append(append(all, positions, numbers), args...)...), p, claims}
+	return logCall{redis.NewCmd(background, append(append(all, positionsOf(claims), numbers), args...)...), p, claims}
 }
 
 // logReply is a script's answer. Items are those after the three that every reply starts with.
@@ -80,6 +88,9 @@ func (s *redisStore) readLogReply(c logCall, items int, sent, received mono.Time
 	if err != nil {
 		return nil, err
 	}
+	if list, ok := result.([]any); ok && len(list) == 0 {
+		return nil, errUnvouched
+	}
 	r := &logReply{}
 	list := r.List(result, 3+items)
 	head, now, warning := r.Text(list[0]), r.Number(list[1]), r.Text(list[2])
@@ -93,12 +104,4 @@ func (s *redisStore) readLogReply(c logCall, items int, sent, received mono.Time
 	c.partition.witness.answered(c.claims, r.head, r.clock, received)
 	s.faults.warned(warning)
 	return r, nil
-}
-
-// checkPositions has Redis begin an epoch if it lacks a record that this node knows of.
-func (s *redisStore) checkPositions(trip *redisx.Trip, p *Partition) error {
-	call := s.newLogCall(trip, checkScript, p, nil, nil)
-	trip.Send(call.Cmd)
-	_, err := s.readLogReply(call, 0, trip.Sent, trip.Received)
-	return err
 }

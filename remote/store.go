@@ -70,6 +70,8 @@ type Options struct {
 	Timeout time.Duration
 	// Logger, if set, is told of the first of each kind of fault.
 	Logger *slog.Logger
+	// Delay, if set, returns the double-delete delay of an invalidation that has to be sent again.
+	Delay func(Target) time.Duration
 }
 
 // Open returns the store of a namespace, without calling Redis. With a nil

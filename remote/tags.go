@@ -31,7 +31,7 @@ type tagChanges struct {
 }
 
 // skipTo starts following at head. It takes three fields of the state: the count
-// of tag invalidations, the count and the record of the last one, and the fence
+// of turns in the ring, that count and the record of the last tag invalidation, and the fence
 // of all tags. A build that does not keep the second leaves its count behind.
 func (t *tagChanges) skipTo(head Position, count, last, everyTag string) {
 	t.mu.Lock()
@@ -43,6 +43,13 @@ func (t *tagChanges) skipTo(head Position, count, last, everyTag string) {
 	}
 }
 
+// forget is for when the records that were followed have been lost.
+func (t *tagChanges) forget() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reset(Position{})
+}
+
 func (t *tagChanges) reset(at Position) {
 	t.followed, t.all, t.slots, t.known, t.next.seq = at, at.Seq, nil, "", 0
 }
@@ -50,6 +57,7 @@ func (t *tagChanges) reset(at Position) {
 // Follow tells the partition of a record that the node has applied. After a
 // gap, any tag may have changed.
 func (p *Partition) Follow(r *Record) {
+	p.history.remember(r)
 	t := &p.tags
 	t.mu.Lock()
 	defer t.mu.Unlock()

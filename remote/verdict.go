@@ -5,8 +5,8 @@ import "time"
 // Reader is what one cache accepts. Its limits also apply to entries that
 // another build stored with longer ones.
 type Reader struct {
-	// Fingerprint stands for the value's type. An entry with another is a miss,
-	// and invalidations reach it all the same.
+	// Fingerprint stands for the value's type. An entry with another is not
+	// read, and invalidations reach it all the same.
 	Fingerprint uint64
 	// TTL and NotFoundTTL are the longest lives of a value and of a missing row.
 	TTL, NotFoundTTL time.Duration
@@ -43,6 +43,8 @@ type verdict struct {
 	refresh, fresh, keep int64
 	// settles is when a load that begins now has to end, because of a recent write.
 	settles int64
+	// foreignUntil is set if another build's entry is to be left in place until then.
+	foreignUntil int64
 }
 
 // decide has all the rules for an entry. A key with none has the zero Entry.
@@ -53,6 +55,13 @@ func decide(e *Entry, q *question) verdict {
 	}
 	if e.Epoch != q.epoch {
 		return v
+	}
+
+	if e.Content != Nothing && e.Fingerprint != q.reader.Fingerprint && q.passes(e.Stamp) {
+		if until := min(e.FreshUntil, q.reader.storedAt(e, q.now)+deployMillis); until > q.now {
+			v.foreignUntil = until
+			return v
+		}
 	}
 
 	backsOff := false

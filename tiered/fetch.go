@@ -161,6 +161,9 @@ func (j fetch[K, V]) waitFor(held []*flight[K, V]) {
 	giveUp, nextPoll := mono.Now().Add(j.opts.LoadTimeout), mono.Time(0)
 	for woken := map[string]bool(nil); ; {
 		var due []*flight[K, V]
+		if held = j.dropUnwanted(held); len(held) == 0 {
+			return
+		}
 		if polls := mono.Now() >= nextPoll; polls {
 			held, due = nil, held
 		} else {
@@ -172,7 +175,8 @@ func (j fetch[K, V]) waitFor(held []*flight[K, V]) {
 			if h := seen[f]; h.last != f.op.Holder {
 				seen[f] = holders{f.op.Holder, h.count + 1}
 			}
-			if seen[f].count > maxHolders || mono.Now() > giveUp {
+			// If the loader is failing, each node would otherwise wait for the others' turns.
+			if n := seen[f].count; n > maxHolders || n > 1 && f.op.Retrying || mono.Now() > giveUp {
 				ours = append(ours, f)
 			} else {
 				held = append(held, f)

@@ -28,6 +28,7 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 			r.entry = nil
 		}
 		f.op.Entry, f.op.Tags, f.op.Lifetime, f.op.Life = r.entry, r.tags, r.life, r.life
+		f.op.Failed = r.uncacheable != nil && !r.fromSet
 	}
 	j.send(j.caller, nil, OperationFill, ops)
 
@@ -67,9 +68,10 @@ func (j fetch[K, V]) fail(flights []*flight[K, V], err error) {
 	counts := !flights[0].discarded && j.borrowed != nil
 	standsIn := counts && j.opts.StaleIfError > 0 && !j.refresh && j.ctx.Err() == nil && !errors.As(err, new(*PanicError))
 	backsOff := standsIn || counts && j.refresh
+	failed := counts && !flights[0].leaderOnly && j.ctx.Err() == nil && err != ErrOverloaded //nolint:errorlint // a wrapped one is the loader's failure
 	ops := requests(flights, remote.Release)
 	for _, op := range ops {
-		if backsOff {
+		if op.Failed = failed; backsOff {
 			op.Lifetime.Refresh = j.retryAfter(op.Lease.Failures)
 		}
 	}

@@ -73,7 +73,7 @@ func (a *app) watch(ctx context.Context) error {
 	}
 	last, connected := map[*remote.Partition]remote.Position{}, false
 	subscription := l.store.Subscribe(func(m remote.Message) {
-		if r := m.Record; r != nil {
+		for _, r := range m.Records {
 			for _, e := range eventsOf(r, last[r.Partition]) {
 				emit(e)
 			}

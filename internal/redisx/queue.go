@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// A batch is capped so that no script holds Redis up for long. A task may take
+	// A batch is capped so that no script holds Redis up for long. A task takes about
 	// six arguments of a command, and some hosted servers refuse one with 4,000.
-	batchTasks = 640
+	batchTasks = 600
 	batchBytes = 512 << 10
 	// On a thin link the same large batch would time out for ever, so after a
 	// timeout batches are halved this often, and grow back with each reply.
 	halvingsPerTimeout, mostHalvings = 3, 8
 
-	// On a quick link, one round trip at a time makes the largest batches. A slower
-	// one gets another for each step of its latency, or callers would queue behind it.
-	latencyStep, mostTrips = 80 * time.Microsecond, 16
+	// On a quick link, Redis works on one batch while we work on the other. A slower link
+	// gets another round trip for each step of its latency, or callers would queue behind it.
+	fewestTrips, latencyStep, mostTrips = 2, 80 * time.Microsecond, 16
 	// Tasks that have waited this long behind a slow round trip get another.
 	patience = 2 * time.Millisecond
 	// A quick link needs no more. On a slow one, starting a goroutine hardly shows.
@@ -85,7 +85,7 @@ func (q *queue) startWorker() {
 }
 
 func (q *queue) usualTrips() int {
-	return min(1+int(time.Duration(q.server.shortestTrip.Load())/latencyStep), mostTrips)
+	return min(fewestTrips+int(time.Duration(q.server.shortestTrip.Load())/latencyStep), mostTrips)
 }
 
 func (q *queue) checkOverdue() {
@@ -158,9 +158,7 @@ func (q *queue) nextBatch(batch []*Task, first bool) []*Task {
 		// The rest of a large call goes to the back, so it holds nobody up.
 		q.waiting = append(q.waiting, rest)
 	}
-	if len(q.waiting) > 0 && q.sending < 2 {
-		q.addWorker() // so that Redis works on one full batch while we work on the other
-	} else if len(q.waiting) > 0 {
+	if len(q.waiting) > 0 {
 		q.startWorker()
 	}
 	return batch

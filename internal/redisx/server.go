@@ -2,12 +2,10 @@ package redisx
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,8 +13,6 @@ import (
 )
 
 const (
-	maxIdleConnections = 24
-	unusedFor          = time.Minute
 	// sentinelAddr is the address that go-redis gives a client that follows Sentinel.
 	sentinelAddr = "FailoverClient"
 	// Sentinel demotes a former master only after seconds, so it is asked this often which one is current.
@@ -34,6 +30,8 @@ type server struct {
 
 	mu             sync.Mutex
 	idle           []*connection
+	taken, dialing int
+	waiting        []*request
 	generation     int // connections of an earlier one are closed when they fall idle
 	remoteAddr     string
 	inUse, watched bool // see closeIfUnused
@@ -48,40 +46,7 @@ type connection struct {
 	generation int
 	used       bool
 	expires    mono.Time
-}
-
-// take returns an idle connection, or else waits for a new one. One that stands
-// too late, after a slow handshake, serves the next call.
-func (s *server) take(stop <-chan struct{}) (*connection, error) {
-	if s.options.Addr == sentinelAddr {
-		s.followSentinel()
-	}
-	s.mu.Lock()
-	for s.inUse = true; len(s.idle) > 0; {
-		c := s.idle[len(s.idle)-1]
-		if s.idle = s.idle[:len(s.idle)-1]; c.expires == mono.Never || mono.Now() < c.expires {
-			s.mu.Unlock()
-			return c, nil
-		}
-		go c.client.Close()
-	}
-	c := &connection{generation: s.generation, scripts: map[*Script]bool{}, expires: mono.Never}
-	if s.options.ConnMaxLifetime > 0 {
-		c.expires = mono.Now().Add(s.options.ConnMaxLifetime)
-	}
-	s.mu.Unlock()
-
-	connected := make(chan error, 1)
-	go func() { connected <- s.connect(c) }()
-	err := wait(connected, stop, s.link.timeout)
-	if errors.Is(err, errGaveUp) {
-		go func() {
-			if <-connected == nil {
-				s.put(c)
-			}
-		}()
-	}
-	return c, err
+	succeeded  bool // by another, which is to stand before it expires
 }
 
 func (s *server) connect(c *connection) error {
@@ -144,59 +109,6 @@ func (s *server) followSentinel() {
 			_ = conn.Close() // nothing was sent on it
 		}
 	}()
-}
-
-func (s *server) put(c *connection) {
-	s.mu.Lock()
-	keep := c.generation == s.generation && len(s.idle) < maxIdleConnections && !s.link.closed.Load()
-	if c.used = true; keep {
-		s.idle = append(s.idle, c)
-		s.watchUse()
-	}
-	s.mu.Unlock()
-	if !keep {
-		_ = c.client.Close() // it is being given up either way
-	}
-}
-
-// watchUse closes the connections once nobody uses them: those to a former master,
-// or of a filter, which is never closed. It does not keep the server from being collected.
-func (s *server) watchUse() {
-	if s.watched {
-		return
-	}
-	s.watched, s.inUse = true, false
-	pointer := weak.Make(s)
-	time.AfterFunc(unusedFor, func() {
-		if s := pointer.Value(); s != nil {
-			s.closeIfUnused()
-		}
-	})
-}
-
-func (s *server) closeIfUnused() {
-	s.mu.Lock()
-	unused := !s.inUse
-	if s.watched = false; !unused {
-		s.watchUse()
-	}
-	s.mu.Unlock()
-	if unused {
-		s.dropConnections()
-	}
-}
-
-// dropConnections follows a failure that the other connections probably share:
-// they may all be half open, or lead to a former master.
-func (s *server) dropConnections() {
-	s.mu.Lock()
-	idle := s.idle
-	s.idle = nil
-	s.generation++
-	s.mu.Unlock()
-	for _, c := range idle {
-		_ = c.client.Close() // it is being given up either way
-	}
 }
 
 // noteRoundTrip keeps the shortest recent round trip. It creeps up, so that it follows a failover.

@@ -11,7 +11,7 @@ const (
 	// A read looks this often at whether its caller has left.
 	readSlice = 10 * time.Millisecond
 	// In a process that is short of CPU or was paused, a deadline can pass while
-	// the reply lies in the socket. So a read tries this many more times.
+	// the reply lies in the socket. So a read or a write tries this many more times.
 	lastTries = 2
 	// A large request is written in pieces, each with a deadline of its own.
 	writePiece = 64 << 10
@@ -79,9 +79,9 @@ func (c *deadlineConn) Read(p []byte) (int, error) {
 
 func (c *deadlineConn) Write(p []byte) (written int, err error) {
 	c.unanswered += len(p)
-	for err == nil && written < len(p) {
-		// A write that has timed out cannot be tried again, so it gets more time than a read.
-		if now := time.Now(); c.writeUntil.Sub(now) < c.socket.timeout {
+	for tries := 0; err == nil && written < len(p); {
+		// Under TLS a write that has timed out cannot be tried again, so it gets more time than a read.
+		if now := time.Now(); tries == 0 && c.writeUntil.Sub(now) < c.socket.timeout {
 			if c.writeUntil = now.Add(c.socket.timeout * 3 / 2); c.Conn.SetWriteDeadline(c.writeUntil) != nil {
 				c.writeUntil = time.Time{}
 			}
@@ -93,7 +93,12 @@ func (c *deadlineConn) Write(p []byte) (written int, err error) {
 		} else {
 			n, err = c.Conn.Write(piece)
 		}
-		written += n
+		if written += n; err == nil {
+			tries = 0
+		} else if timedOut(err) && c.socket.failure == nil && tries < lastTries {
+			tries, c.writeUntil = tries+1, time.Now().Add(readSlice)
+			err = c.Conn.SetWriteDeadline(c.writeUntil)
+		}
 	}
 	if timedOut(err) && c.socket.failure == nil {
 		err = c.fail(ErrTimeout)

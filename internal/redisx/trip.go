@@ -88,6 +88,7 @@ func (t *Trip) end() {
 	if !errors.Is(t.failure, errInterrupted) {
 		t.server.dropConnections()
 	}
+	t.server.put(nil)
 }
 
 // Refused reports whether err is Redis's own answer, rather than a failure to get one.

@@ -33,15 +33,21 @@ func Within[T any](ctx context.Context, timeout time.Duration, call func(context
 	return *value, nil
 }
 
+// waitSteps is how many steps a wait counts. In a process that is short of CPU each
+// takes longer, as does the work that is waited for, so the timeout stretches with it.
+const waitSteps = 16
+
 // wait returns what outcome brings, unless stop or the timeout comes first.
 func wait(outcome <-chan error, stop <-chan struct{}, timeout time.Duration) error {
-	for tries := 0; tries <= lastTries; tries, timeout = tries+1, time.Millisecond {
+	steps := time.NewTicker(timeout/waitSteps + 1)
+	defer steps.Stop()
+	for range waitSteps {
 		select {
 		case err := <-outcome:
 			return err
 		case <-stop:
 			return errInterrupted
-		case <-time.After(timeout):
+		case <-steps.C:
 		}
 	}
 	return fmt.Errorf("%w: %w", errGaveUp, ErrTimeout)

@@ -104,14 +104,15 @@ elseif reply[4] ~= '' then
   register()
 end
 
+if sent and sent < held and busy <= BURST_US then publish(call('HGET', state, format('l:%d', seq)) or '') end
+
 if applied ~= head then
   local appliedEpoch, appliedSeq, appliedNonce = match(applied, '^(%d+) (%d+) (%S+)$')
   if appliedEpoch == epoch and call('HGET', state, 'n:' .. appliedSeq) == appliedNonce then
-    local room = tonumber(ARGV[8])
-    for at = appliedSeq + 1, seq do
-      if room <= 0 then break end
-      local record = call('HGET', state, format('l:%d', at)) or ''
-      reply[#reply + 1], room = record, room - #record
+    local room, fields = tonumber(ARGV[8]), {}
+    for at = appliedSeq + 1, math.min(seq, appliedSeq + BEAT_RECORDS) do fields[#fields + 1] = format('l:%d', at) end
+    for _, record in ipairs(#fields > 0 and call('HMGET', state, unpack(fields)) or {}) do
+      if room > 0 then reply[#reply + 1], room = record or '', room - #(record or '') end
     end
   else
     local tags = call('HMGET', state, 'tags', 'tagged', 'a:')

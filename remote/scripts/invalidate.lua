@@ -12,10 +12,10 @@
 --   f field delay -        raise the fence of a tag or a cache
 --   F field settle -       the second delete of a tag or a cache
 --
--- The reply goes on with the settle time that each leased key had before. If it
--- asked for acknowledgements, there follow the list of caches that wait for peers,
--- the time since when peers have registered, then each registered peer and the
--- end of its registration.
+-- The reply goes on with a list: the nonce of the record before this one, and the
+-- settle time that each leased key had before. If it asked for acknowledgements,
+-- there follow the caches that wait for peers, the time since when peers have
+-- registered, then each registered peer and the end of its registration.
 
 --include state
 
@@ -51,23 +51,30 @@ end
 
 -- A fence is a sequence number and a settle time, and neither goes back. Tag fences take turns in a
 -- ring. One that falls out is folded into the fence of all tags, so forgetting it can only cause misses.
+-- A tag that is raised again keeps its turn, unless the ring has gone half way round since.
+local tagCount
 local function raise(field, toSeq, settle, afresh)
-  local old, place = not afresh and call('HGET', state, field), ''
-  if old and toSeq == 0 and u48(old, 7) >= settle then return end
-  if old then toSeq, settle = max(toSeq, u48(old, 1)), max(settle, u48(old, 7)) end
-  if sub(field, 1, 1) == 't' then
-    local count = call('HINCRBY', state, 'tags', 1)
-    local slot = format('r:%d', count % TAG_FENCES)
-    local oldest = call('HGET', state, slot)
-    local stored = oldest and oldest ~= field and call('HGET', state, oldest)
-    if stored and u48(stored, 13) == count - TAG_FENCES then
-      raise('a:', u48(stored, 1), u48(stored, 7))
-      call('HDEL', state, oldest)
-    end
-    call('HSET', state, slot, field, 'tagged', format('%d %d', count, seq + 1))
-    place = bin(count)
+  local old, turn = call('HGET', state, field), ''
+  if old and not afresh then
+    if toSeq == 0 and u48(old, 7) >= settle then return end
+    toSeq, settle = max(toSeq, u48(old, 1)), max(settle, u48(old, 7))
   end
-  call('HSET', state, field, bin(toSeq) .. bin(settle) .. place)
+  if sub(field, 1, 1) == 't' then
+    tagCount, turn = tagCount or tonumber(call('HGET', state, 'tags') or 0), old and sub(old, 13)
+    if not old or tagCount - u48(turn, 1) >= TAG_FENCES / 2 then
+      tagCount = call('HINCRBY', state, 'tags', 1)
+      local slot = format('r:%d', tagCount % TAG_FENCES)
+      local oldest = call('HGET', state, slot)
+      local stored = oldest and oldest ~= field and call('HGET', state, oldest)
+      if stored and u48(stored, 13) == tagCount - TAG_FENCES then
+        raise('a:', u48(stored, 1), u48(stored, 7))
+        call('HDEL', state, oldest)
+      end
+      call('HSET', state, slot, field)
+      turn = bin(tagCount)
+    end
+  end
+  call('HSET', state, field, bin(toSeq) .. bin(settle) .. turn)
 end
 
 local stored = call('HMGET', state, 'settle', 'strict')
@@ -78,7 +85,7 @@ for cache in string.gmatch(strict and ARGV[4] or '', ' %S+') do
 end
 
 local k = 2
-reply[4] = {}
+reply[4] = {nonce}
 for run = 6, #ARGV, 4 do
   local kind, what, time = ARGV[run], ARGV[run + 1], tonumber(ARGV[run + 2])
   -- The second delete spares what was begun after the settle time. If that time
@@ -106,6 +113,7 @@ for run = 6, #ARGV, 4 do
     k, latestSettle = k + what, max(latestSettle, now + time)
   end
 end
+if tagCount then call('HSET', state, 'tagged', format('%d %d', tagCount, seq + 1)) end
 append(ARGV[3], flag, ARGV[5])
 call('HSET', state, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq))
 

@@ -17,7 +17,7 @@ end
 -- If the caller's own registration is not what it was told, an old snapshot or a
 -- jump of the clock has cut the others' short too.
 local function checkRegister(caller)
-  local told = tonumber(match(ARGV[2], '^%d+ %d+ (%d+)'))
+  local told = tonumber(match(ARGV[2], ' (%d+)'))
   if told > 0 and (told < now or registrationEnd(caller) < told) then
     call('HSET', state, 'blind', format('%d', now))
   end

@@ -2,9 +2,11 @@
 --
 -- KEYS[1]    the partition's state
 -- KEYS[2..]  the entries
--- ARGV       five for each entry:
+-- ARGV[1]    the positions that the caller knows of. If Redis lacks one, the reply is empty.
+-- ARGV[2..]  five for each entry:
 --   action    an offset at which to write the data; -1 to replace the entry by
---             it, -2 to do so even on a full server, or -3 to remove the entry
+--             it, -2 to do so even on a full server, -3 to remove the entry,
+--             or -4 to make the next change depend on this entry's header
 --   expected  the header, or the start of it that identifies a lease
 --   data
 --   life      the key's new TTL in milliseconds, or 0
@@ -12,12 +14,16 @@
 --             The change is made only if those fences settled before that time.
 --
 -- The reply has a digit for each entry: 0 for another header, 1 if it is changed,
--- 2 if a fence stopped that, 3 on a full server. A refused command may follow.
+-- 2 if a fence stopped that, 3 on a full server, 4 if the entry before did.
+-- There is none for action -4. A refused command may follow.
 
 local call, try, byte, sub = redis.call, redis.pcall, string.byte, string.sub
-local state, outcomes, woken, passed = KEYS[1], '', '', ''
+local state, outcomes, woken, passed, stopped = KEYS[1], '', '', '', false
+for seq, nonce in string.gmatch(ARGV[1], '%d+ (%d+) (%S+)') do
+  if try('HGET', state, 'n:' .. seq) ~= nonce then return '' end
+end
 for i = 2, #KEYS do
-  local key, at = KEYS[i], 5 * i - 9
+  local key, at = KEYS[i], 5 * i - 8
   local action, expected, life, guard = ARGV[at], ARGV[at + 1], ARGV[at + 3], ARGV[at + 4]
   local header = try('GETRANGE', key, '0', '95')
   if type(header) == 'table' then
@@ -25,6 +31,8 @@ for i = 2, #KEYS do
     header = ''
   end
   local outcome = (#expected == LEASE_BYTES and sub(header, 1, LEASE_BYTES) or header) == expected and '1' or '0'
+  if stopped then outcome, stopped = '4', false end
+  if action == '-4' then outcome, stopped = '', outcome == '0' end
 
   -- Entries that were leased together have the same guard, which is checked once.
   local field = guard == passed and #guard or 7

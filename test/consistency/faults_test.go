@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/remote"
 )
 
@@ -60,6 +63,7 @@ var outageFaults = []serverFault{
 		defer master.Thaw()
 		r.outage()
 	}},
+	{"crowd of subscribers", (*run).crowdFeed},
 	{"full server", func(r *run) { r.limitMemory("noeviction") }},
 	{"writes refused", func(r *run) {
 		master := r.someMaster()
@@ -80,6 +84,7 @@ var lossFaults = []serverFault{
 // faultEffects names the count that shows a fault took effect, for those that may not.
 var faultEffects = map[string]string{
 	"damaged keys":                 "keys damaged",
+	"crowd of subscribers":         "messages with several records",
 	"writer dies after its commit": "commits of a writer that died",
 }
 
@@ -92,6 +97,8 @@ func singleServerFaults(server *redistest.Server, unusedPort int) []serverFault 
 		{"restart from an old snapshot", func(r *run) {
 			r.rollBack(func() { r.command(server, "SAVE") }, server.Restart)
 		}},
+		{"old snapshot, and the writer is gone", func(r *run) { r.loseWriter(server, true) }},
+		{"old snapshot from before what nodes remember", func(r *run) { r.loseWriter(server, false) }},
 		{"server down", func(r *run) {
 			r.rollBack(func() { r.command(server, "SAVE") }, func() {
 				server.Stop()
@@ -154,6 +161,49 @@ func (r *run) rollBack(snapshot, fault func()) {
 	r.journal.note("Redis goes back to %v", since)
 	defer r.judge.losses.add(since, true).over.set()
 	fault()
+}
+
+// crowdFeed has so many subscribe that Redis holds records back.
+func (r *run) crowdFeed() {
+	withAdmin(r.someMaster(), func(admin *redis.Client) {
+		var sub *redis.PubSub
+		for range 150 {
+			sub = admin.Subscribe(context.Background(), "tc:"+namespace+":feed")
+			defer sub.Close()
+		}
+		for end := now() + 2*r.timing.staleness; now() < end; {
+			event, _ := sub.ReceiveTimeout(context.Background(), r.timing.staleness) // a quiet feed leaves the fault unexercised
+			if m, ok := event.(*redis.Message); ok && strings.Contains(m.Payload, "::i1 ") {
+				r.count("messages with several records")
+			}
+		}
+	})
+}
+
+// loseWriter has a new node write and leave, and then takes Redis back to before that.
+// The other nodes remember the write, unless it is followed by more than they can.
+func (r *run) loseWriter(server *redistest.Server, remembered bool) {
+	r.writing.Lock() // or later writes would hide a lost one
+	defer r.writing.Unlock()
+	client := r.topology.connect(nil)
+	defer client.Close()
+	n := r.newNode(doomed, client, r.tables[:1])
+	defer n.Close()
+	r.awaitRecovery()
+	r.rollBack(func() { r.command(server, "SAVE") }, func() {
+		c, keys := n.caches[0], append(pickKeys(r.rng), pickKeys(r.rng)...)
+		var ch change
+		ch.addKeys(c, r.rng, keys...)
+		ch.commit()
+		r.invalidate(n, "Delete", &ch, func() error { return n.Delete(context.Background(), ch.targets...) })
+		for i := 0; !remembered && i < 30; i++ {
+			_ = n.Delete(context.Background(), invalidate.Keys("filler", slices.Repeat([]string{strings.Repeat("x", 4000)}, 25)...))
+		}
+		_ = n.Shutdown(context.Background()) // it fails only if its context ends
+		n.pollBacklog()
+		r.awaitRecovery()
+		server.Restart()
+	})
 }
 
 func (r *run) limitMemory(policy string) {

@@ -40,9 +40,29 @@ var mutants = []mutant{
 		"single-outages", "P[27]",
 	},
 	{
-		"epoch-turn", "remote/scripts/state.lua",
-		"if lost then", "if not epoch then",
+		"epoch-turn", "remote/scripts/repair.lua",
+		"  turn(ARGV[3])", "",
 		"single-restarts", "P[27]",
+	},
+	{
+		"repair-keys", "remote/repair.go",
+		"for _, item := range record.Items {", "for _, item := range slices.DeleteFunc(record.Items, func(i Item) bool { return i.Kind == OneKey }) {",
+		"single-restarts", "P[27]",
+	},
+	{
+		"repair-fences", "remote/repair.go",
+		"for _, item := range record.Items {", "for _, item := range slices.DeleteFunc(record.Items, func(i Item) bool { return i.Kind != OneKey }) {",
+		"single-restarts", "P[27]",
+	},
+	{
+		"repair-gap", "remote/repair.go",
+		"r.history.markSent(s.texts); !complete", "r.history.markSent(s.texts); !complete && false",
+		"single-restarts", "P[27]",
+	},
+	{
+		"side-key-name", "remote/side.go",
+		"e.Stamp, e.Since, e.checksum", "0, 0, 0",
+		"single-outages", "P[12347]",
 	},
 	{
 		"wait-for-peers", "invalidate/write.go",

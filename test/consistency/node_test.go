@@ -19,6 +19,8 @@ const (
 	workers = 3
 	// dissenter leaves WaitForPeers unset, and has to adopt it.
 	dissenter = workers - 1
+	// upgraded has another Version of each value, as in a deploy.
+	upgraded = 0
 	// observer has no local tier and no loader, so it sees what Redis holds.
 	observer = workers
 	// doomed is a writer that dies after its commit.
@@ -77,6 +79,8 @@ func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *no
 			options.Guard = r.newGuard(client)
 		}
 		switch id {
+		case upgraded:
+			options.Version = "next"
 		case dissenter:
 			options.WaitForPeers = false
 		case observer:

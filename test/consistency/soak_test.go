@@ -114,8 +114,8 @@ func TestFootprintShowsALeak(t *testing.T) {
 	}
 }
 
-// footprint leaves out the proxies and the clients' pools of connections. They are
-// bounded, but vary by more than a leak would add.
+// footprint leaves out the proxies, the clients' pools of connections and the nodes'
+// memory of the log. They are bounded, but vary by more than a leak would add.
 type footprint struct{ heap, goroutines int64 }
 
 func (f footprint) exceeds(warm footprint) bool {
@@ -154,7 +154,9 @@ func profile[T any](read func([]T) (int, bool)) []T {
 func isScaffolding(stack []uintptr) bool {
 	for frames := runtime.CallersFrames(stack); ; {
 		frame, more := frames.Next()
-		if strings.Contains(frame.Function, "redistest.(*Proxy)") || strings.Contains(frame.Function, "pool.NewConn") {
+		if slices.ContainsFunc([]string{"redistest.(*Proxy)", "pool.NewConn", "(*history).remember"}, func(name string) bool {
+			return strings.Contains(frame.Function, name)
+		}) {
 			return true
 		}
 		if !more {

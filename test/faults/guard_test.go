@@ -72,8 +72,7 @@ func TestARollbackHidesNoInsertedRow(t *testing.T) {
 	must(t, writer.rows.Update(ctx, 1, func(context.Context) error { return nil }))
 	writer.awaitDelivered()
 	w.server.Restart()
-	writer.awaitLog(saysDropped)
-	peer.awaitConfirmed()
+	awaitRepair(t, writer, peer)
 	within(t, recoveryTime, "the peer to find the row", func() bool { return !peer.hides(1) })
 }
 

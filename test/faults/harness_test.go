@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,10 +34,11 @@ const (
 
 // The log lines that docs/operations.md describes.
 const (
-	saysDown    = "Redis is unavailable"
-	saysBack    = "Redis is back"
-	saysBroke   = "the subscription broke"
-	saysDropped = "dropped local entries"
+	saysDown     = "Redis is unavailable"
+	saysBack     = "Redis is back"
+	saysBroke    = "the subscription broke"
+	saysDropped  = "dropped local entries"
+	saysRepaired = "has sent them again"
 )
 
 const (
@@ -228,6 +230,18 @@ func (n *node) awaitBreaker() {
 func (n *node) awaitLog(words string) {
 	n.t.Helper()
 	redistest.Eventually(n.t, "the log to say "+words, func() bool { return n.log.count(words) > 0 })
+}
+
+// awaitRepair returns once one of the nodes has sent lost invalidations again, and none has dropped its entries.
+func awaitRepair(t *testing.T, nodes ...*node) {
+	t.Helper()
+	redistest.Eventually(t, "a repair", func() bool {
+		return slices.ContainsFunc(nodes, func(n *node) bool { return n.log.count(saysRepaired) > 0 })
+	})
+	for _, n := range nodes {
+		n.awaitConfirmed()
+		equal(t, "lines about dropped entries", n.log.count(saysDropped), 0)
+	}
 }
 
 func (n *node) awaitDelivered() {

@@ -199,7 +199,6 @@ func TestANodeStartsWhileRedisIsDown(t *testing.T) {
 	})
 }
 
-
 func outageStaleness(d time.Duration) setting {
 	return func(n *tiered.NodeOptions, _ *options) { n.OutageStaleness = d }
 }

@@ -77,8 +77,7 @@ func TestDeletedValuesDoNotComeBackWithAnOldDataSet(t *testing.T) {
 		// Neither waits for a heartbeat: a read itself has to notice.
 		writer.expectCurrent("on the writer", ids...)
 		peer.expectCurrent("on a peer", ids...)
-		writer.awaitLog(saysDropped)
-		writer.awaitConfirmed()
+		awaitRepair(t, writer, peer)
 		join(t, d.client(), db).expectCurrent("on a new node", ids...)
 	})
 }

@@ -21,12 +21,13 @@ func TestThePromisesHoldThroughAFailoverUnderLoad(t *testing.T) {
 	}, func(t *testing.T, deploy func(*testing.T) deployment) {
 		d, db := deploy(t), &database{}
 		writer, peer := join(t, d.client(), db, noSecondDelete), join(t, d.client(), db)
-		underTraffic(t, writer, []*node{peer, join(t, d.client(), db, noLocalTier)}, func() {
+		observer := join(t, d.client(), db, noLocalTier)
+		underTraffic(t, writer, []*node{peer, observer}, func() {
 			d.mark()
 			time.Sleep(maxStaleness) // these writes are lost
 			d.crash()
 		})
-		peer.awaitLog(saysDropped)
+		awaitRepair(t, writer, peer, observer)
 	})
 }
 
@@ -163,13 +164,10 @@ func TestWritesToAFormerMasterAreEnforcedOnTheNewOne(t *testing.T) {
 		s, db := redistest.StartSentinel(t), &database{}
 		proxy := redistest.NewProxy(t, s.Master().Addr)
 		straggler, peer := join(t, proxy.Client(t), db, noSecondDelete), join(t, s.Client(t), db, noSecondDelete)
-		if turned {
-			s.DetachReplica()
-			peer.change(2, byDelete)
-		}
 		s.Switchover()
 		peer.awaitConfirmed()
 		if turned {
+			must(t, s.Client(t).FlushAll(ctx).Err())
 			peer.awaitLog(saysDropped)
 		}
 		warm(s.Client(t), []int{1}, peer)
@@ -178,7 +176,7 @@ func TestWritesToAFormerMasterAreEnforcedOnTheNewOne(t *testing.T) {
 		straggler.expectCurrent("on the former master", 1)
 		proxy.SetTarget(s.Master().Addr)
 		proxy.Reset(redistest.All)
-		straggler.awaitLog(saysDropped)
+		straggler.awaitLog(map[bool]string{false: saysRepaired, true: saysDropped}[turned])
 		peer.awaitConfirmed()
 		peer.expectCurrent("once the writer has reached the new master", 1)
 		straggler.expectCurrent("on the writer", 1)

@@ -1,3 +1,0 @@
--- Does only what every script does first.
---include state
-return reply
