@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/redisx"
 )
 
 // Position is a point in the history of a partition.
@@ -45,10 +46,6 @@ func newPosition(epoch, seq, nonce string) (Position, error) {
 // witness remembers how far this node has seen a partition get. Each round trip
 // that reads checks that against the master's log, so the first to reach a
 // master that has lost an invalidation repairs that before it returns anything.
-//
-// One position would not do. Replies of concurrent requests may come from two
-// masters, and neither then vouches for the other. A position is forgotten only
-// when a request that carried it is answered.
 type witness struct {
 	mu    sync.Mutex
 	last  known // its claims are replaced, never changed, since requests share them
@@ -144,16 +141,13 @@ func (w *witness) answered(carried []claim, head Position, clock serverClock, no
 	if hasPosition(carried, w.heard.Position) {
 		w.heard = claim{}
 	}
-	if claims := w.last.claims; len(claims) == 1 && claims[0].Position == head {
-		return
+	var reply claim
+	if i := slices.IndexFunc(w.last.claims, func(c claim) bool { return c.Position == head }); i >= 0 {
+		reply = w.last.claims[i] // which has the time when it was first learned
+	} else {
+		reply = newClaim(head, now)
 	}
-	kept := slices.DeleteFunc(slices.Clone(w.last.claims), func(c claim) bool {
-		return c.Position != head && hasPosition(carried, c.Position)
-	})
-	if !hasPosition(kept, head) {
-		kept = append(kept, newClaim(head, now))
-	}
-	w.last.claims = kept
+	w.last.claims = redisx.Vouch(w.last.claims, carried, reply)
 }
 
 // wrote notes the position of this node's own record.

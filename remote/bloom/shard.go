@@ -60,27 +60,16 @@ func (s *shard) oweDiscard(id string) {
 	s.known.discard = id
 }
 
-// learn records the reply to a request that carried sent. The new position
-// stands in only for those that Redis checked. Keeping just the highest would
-// lose this race:
-//
-//	request A is sent with write 5
-//	request B returns write 6, and a failover undoes it
-//	request A is resent to the new master, and returns its write 7
+// learn records the reply to a request that carried sent.
 func (s *shard) learn(sent knowledge, position string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.known.discard == sent.discard {
 		s.known.discard = ""
 	}
-	if len(s.known.positions) == 1 && s.known.positions[0] == position {
+	positions := redisx.Vouch(s.known.positions, sent.positions, position)
+	if s.known.positions = positions; len(positions) == 1 {
 		return
-	}
-	positions := []string{position}
-	for _, p := range s.known.positions {
-		if p != position && !slices.Contains(sent.positions, p) {
-			positions = append(positions, p)
-		}
 	}
 	slices.Sort(positions)
 	// A shard that passes for the latest epoch passes for all earlier ones.
