@@ -76,7 +76,8 @@ func (l *load[K, V]) catchUp(waited time.Duration) {
 	}
 	queued := mono.Now().Add(-waited)
 	kept, again := split(l.flights, func(f *flight[K, V]) bool {
-		return lost[f] || f.op.Err != nil && l.scope.ConfirmedSince(f.place, queued)
+		unanswered := f.op.Key == f.place && f.op.Status == remote.Unavailable
+		return lost[f] || unanswered && l.scope.ConfirmedSince(f.place, queued)
 	})
 	for _, f := range again {
 		f.enter(reading, l.call)

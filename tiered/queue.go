@@ -13,8 +13,8 @@ import (
 	"github.com/tiercache/tiercache/internal/mono"
 )
 
-// A queue this short refuses nothing, so that a database which stalls for a moment fails no read.
-const shortQueue = 10000
+// A queue this short refuses nothing, and a stall this short says nothing of how long loads take.
+const shortQueue, shortStall = 10000, time.Second
 
 // loadQueue decides which of a cache's waiting loads gets the next slot.
 //
@@ -59,7 +59,7 @@ func (q *loadQueue) add(cache context.Context, t *ticket) *list.Element {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// Every running load is at least as old as the last to begin.
-	loadTime := max(time.Duration(q.quickest.Load()), t.since.Sub(mono.Time(q.lastBegan.Load())))
+	loadTime := max(time.Duration(q.quickest.Load()), t.since.Sub(mono.Time(q.lastBegan.Load()))-shortStall)
 	if n := q.waiting.Len(); n >= shortQueue && loadTime > q.timeout/time.Duration(1+n/q.maxLoads) {
 		return nil
 	}
