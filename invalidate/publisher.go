@@ -65,6 +65,8 @@ func (p *Publisher) Delete(ctx context.Context, targets ...Target) error {
 // Update runs commit, the whole transaction, with the targets invalidated
 // before it, during it and after it, even if it fails or panics. It returns
 // commit's error, or [ErrDeferred] if a target waits for peers and could not.
+//
+// A Delete or Update under commit's context joins this write, so it may name no target.
 func (p *Publisher) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) error {
 	return p.bus.Update(ctx, commit, targets...)
 }

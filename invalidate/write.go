@@ -6,31 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/tiercache/tiercache/internal/lease"
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
 	"github.com/tiercache/tiercache/remote"
 )
 
-const (
-	// A running Update repeats its delete this often per delay, which moves the settle time on.
-	repeatsPerDelay = 4
-	shortestRepeat  = 5 * time.Millisecond
-)
-
 // Delete invalidates the targets now and again after their delay. An ended ctx
 // stops only the wait for peers. Targets that are invalid give an error, and
-// the others are invalidated all the same.
+// the others are invalidated all the same. Under an Update's context it joins that.
 func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
 	if !b.beginWrite() {
 		return ErrClosed
 	}
 	defer b.writes.Add(-1)
 	w, invalid := b.resolve(targets)
-	TransactionOf(ctx).add(b, w)
-	err := b.conclude(ctx, w, b.invalidate(w, nil))
+	var err error
+	if !TransactionOf(ctx).join(b, w) {
+		err = b.conclude(ctx, w, b.invalidate(w, nil))
+	}
 	if invalid != nil {
 		return errors.Join(invalid, err)
 	}
@@ -40,7 +34,7 @@ func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
 // Update runs commit inside the double delete of the targets, and invalidates
 // even if commit fails or panics. It returns commit's error, and ErrDeferred
 // only if the targets wait for peers. With an invalid target it does nothing.
-func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) (err error) {
+func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) error {
 	if !b.beginWrite() {
 		return ErrClosed
 	}
@@ -52,24 +46,26 @@ func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, ta
 	if err != nil {
 		return err
 	}
-	failure := b.invalidate(w.early(), nil)
-	if !errors.Is(failure, redisx.ErrTimeout) {
-		failure = nil // only a timeout must not be sat through twice
+	outer := TransactionOf(ctx)
+	if !outer.join(b, w) {
+		return b.transact(ctx, w, commit)
 	}
-	defer func() {
-		deferred := b.conclude(ctx, w, b.invalidate(w, failure))
-		strict := slices.ContainsFunc(w.invalidations, func(inv *remote.Invalidation) bool { return inv.WantsAck })
-		if strict && err == nil {
-			err = deferred
-		}
-	}()
-	if period, ok := w.repeatPeriod(); ok {
-		defer lease.Renew(period, func() bool {
-			_ = b.invalidate(w.early(), nil) // a failure is in the backlog
-			return true
-		}).Stop()
+	// Its commit may be one of its own, which readers must see before the outer one's.
+	defer func() { _ = b.Delete(ctx, targets...) }() // which joins, unless the outer one has ended meanwhile
+	return commit(ctx)
+}
+
+// Replaced tells the other nodes that a key has been loaded anew. Unless Redis has
+// stored that value, it is a Delete.
+func (s *Scope) Replaced(ctx context.Context, key remote.Key, stored bool) error {
+	b := s.bus
+	if !b.beginWrite() {
+		return ErrClosed
 	}
-	return b.transact(ctx, w, commit)
+	defer b.writes.Add(-1)
+	w, _ := b.resolve([]Target{s.Keys([]string{key.Text()}, nil)}) // a key's own text is valid
+	w.invalidations[0].Replaced, w.invalidations[0].Delay = stored, 0
+	return b.conclude(ctx, w, b.invalidate(w, nil))
 }
 
 // Set invalidates the keys and calls fill with a lease for each, or nil if Redis
@@ -123,16 +119,7 @@ func (w write) early() write {
 	for i, inv := range w.invalidations {
 		copies[i] = &remote.Invalidation{Item: inv.Item, Delay: inv.Delay}
 	}
-	return write{copies, w.additions, true}
-}
-
-func (w write) repeatPeriod() (period time.Duration, needed bool) {
-	for _, inv := range w.invalidations {
-		if inv.Delay > 0 && (!needed || inv.Delay < period) {
-			period, needed = inv.Delay, true
-		}
-	}
-	return max(period/repeatsPerDelay, shortestRepeat), needed
+	return write{copies, slices.Clone(w.additions), true}
 }
 
 // invalidate makes a write hold on this node, and in Redis now or by a later
@@ -168,7 +155,9 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 			// A Set that ends early does not make the next one outlast the other node's write.
 			b.recent.wrote(inv, !w.uncommitted && (inv.Lease == nil || inv.Lease.Settles == mono.Never))
 		}
-		b.apply(inv.Item)
+		if !inv.Replaced || inv.Err != nil {
+			b.apply(inv.Item)
+		}
 	}
 	return failure
 }

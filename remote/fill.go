@@ -232,7 +232,8 @@ func (sh *share) finished(s *swap, outcome byte) bool {
 		e, _ := ParseEntry(*op.place(), op.stored)
 		q := question{action: Acquire, reader: &op.Key.table.reader, epoch: e.Epoch, now: sh.now, tags: op.fences}
 		if v := decide(&e, &q); v.status == Hit {
-			op.setHit(&e, &v, &q, sh.clock)
+			op.Status = Hit
+			op.setValue(&e, &v, &q, sh.clock)
 		}
 	default:
 		op.Status = Accepted

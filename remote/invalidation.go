@@ -25,6 +25,8 @@ type Invalidation struct {
 	// name among the caches that wait for peers, and then sets WantsAck.
 	WantsAck bool
 	IfStrict string
+	// Replaced leaves the key's entry in Redis, which is new, and only tells the nodes.
+	Replaced bool
 	// ForSet asks for a Lease on the key in that table. The value will end with a write
 	// that is still settling, unless OwnWrite says that the write was this node's.
 	ForSet   *Table
@@ -105,7 +107,7 @@ func (sh *share) invalidateCommand(cmds []redis.Cmder) []redis.Cmder {
 		switch r := inv.run(); {
 		case inv.Kind != OneKey:
 			args, last = append(args, r.kind, string(inv.Kind)+":"+inv.Name, r.millis, ""), r
-		case inv.unstorable:
+		case inv.unstorable || inv.Replaced:
 		case r == last:
 			keys, inv.offer = append(keys, sh.prefix+inv.Name), offer
 			args[len(args)-3] = args[len(args)-3].(int) + 1

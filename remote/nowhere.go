@@ -15,7 +15,7 @@ func (nowhere) Do(_ <-chan struct{}, ops ...*Op) func() {
 		switch op.Action {
 		case Peek:
 			op.Result = Result{Status: Absent}
-		case Acquire, Refresh:
+		case Acquire, Reload, Refresh:
 			op.Result = Result{Status: Granted, Granted: leaseOfNowhere}
 		case Release:
 			op.Result = Result{Status: Unavailable} // it has no say on what may stand in

@@ -8,10 +8,11 @@ import (
 // Action is what an Op does.
 type Action byte
 
-// The first three read, and the others need a lease.
+// The first four read, and the others need a lease.
 const (
 	Peek    Action = iota // read
 	Acquire               // read, and take the lease on a miss
+	Reload                // take the lease from whoever has it, and leave the value in place
 	Refresh               // read, and take the lease if a refresh is due
 	Renew                 // extend the lease
 	Fill                  // store a value, or with no Entry remove the old one
@@ -62,7 +63,7 @@ type Result struct {
 	// Unreadable is why bytes that were there count as a miss.
 	Unreadable error
 
-	// Value comes with Hit. Life is its lifetime, or what is left of a Fill's.
+	// Value comes with Hit, and otherwise if it has expired and may stand in. Life is its lifetime, or what is left of a Fill's.
 	Value Found
 	Life  Lifetime
 
@@ -137,8 +138,8 @@ func (op *Op) begin() {
 		op.anchor, op.task.Bytes = op.Lease.anchor, op.task.Bytes+sideBytes
 	}
 	switch op.Action {
-	case Peek, Acquire, Refresh:
-		op.task.Bytes += int(op.Key.table.forecast.entryBytes.Load())
+	case Peek, Acquire, Reload, Refresh:
+		op.task.Reply = &op.Key.table.forecast.entryBytes
 	case Fill, Release:
 		op.step = finishGuarded
 		op.task.Bytes += len(op.Entry) + guardBytes*len(op.Tags)

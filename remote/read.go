@@ -280,14 +280,14 @@ func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ende
 		op.settles = v.settles
 	}
 	if v.usable {
-		op.Value.ID = e.id() // so that a lease leaves it in place
+		op.setValue(e, v, q, a.clock) // also so that a lease leaves it in place
 	}
 	switch {
 	case v.foreignUntil != 0 && op.anchor == nil:
 		op.anchor, op.step, op.offer, op.offerErr = newAnchor(op.Key, op.stored, e, v.foreignUntil), readEntry, "", nil
 		return false
 	case v.status == Hit:
-		op.setHit(e, v, q, a.clock)
+		op.Status = Hit
 	case v.status == Granted:
 		op.Status, op.Granted = Granted, op.newLease(e, v.usable, a)
 	case v.status == HeldByOther && op.Action == Acquire && !e.waited && op.step != markWaited:
@@ -310,12 +310,11 @@ func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ende
 	return true
 }
 
-func (op *Op) setHit(e *Entry, v *verdict, q *question, clock serverClock) {
-	op.Status = Hit
+func (op *Op) setValue(e *Entry, v *verdict, q *question, clock serverClock) {
 	op.Value = Found{
 		ID: e.id(), Payload: e.Payload, BufferBytes: len(op.stored) + len("\r\n"), Tags: e.Tags,
 		Stored:  clock.toLocal(q.reader.storedAt(e, q.now)),
-		Missing: e.Content == Missing, StandsIn: v.standsIn, FromSet: e.Since == Forever,
+		Missing: e.Content == Missing, StandsIn: v.standsIn || v.fresh <= q.now, FromSet: e.Since == Forever,
 	}
 	op.Life = Lifetime{clock.toLocal(v.refresh), clock.toLocal(v.fresh), clock.toLocal(v.keep), clock.toLocal(Forever)}
 }

@@ -57,7 +57,7 @@ func decide(e *Entry, q *question) verdict {
 		return v
 	}
 
-	if e.Content != Nothing && e.Fingerprint != q.reader.Fingerprint && q.passes(e.Stamp) {
+	if e.Content != Nothing && e.Fingerprint != q.reader.Fingerprint && q.passes(e.Stamp) && q.action != Reload {
 		if until := min(e.FreshUntil, q.reader.storedAt(e, q.now)+deployMillis); until > q.now {
 			v.foreignUntil = until
 			return v
@@ -79,6 +79,7 @@ func decide(e *Entry, q *question) verdict {
 	switch {
 	case leased && e.token == q.token:
 		v.status = Granted
+	case q.action == Reload:
 	case v.usable && v.fresh > q.now && (q.action != Refresh || v.refresh > q.now):
 		v.status = Hit
 	case q.action == Peek:

@@ -13,6 +13,7 @@ import (
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/borrow"
 	"github.com/tiercache/tiercache/internal/keytext"
+	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
 	"github.com/tiercache/tiercache/internal/shape"
 	"github.com/tiercache/tiercache/invalidate"
@@ -27,16 +28,17 @@ type Cache[K comparable, V any] struct {
 	// Read on every local hit.
 	local     localTier[K, V]
 	scope     *invalidate.Scope
-	copyValue func(*V) V // nil if assignment will do
+	copyValue func(*V) V   // nil if assignment will do
+	nextAudit atomic.Int64 // a mono.Time
 
-	node       *Node
-	name       string
-	opts       Options[K, V]
-	keys       *keytext.Format[K]
-	borrower   codec.Borrower[V] // the codec, if it is one
-	sizeOf     func(*V) int64
-	ownKey     func(K) K // nil if assignment will do
-	errMissing error
+	node     *Node
+	name     string
+	opts     Options[K, V]
+	keys     *keytext.Format[K]
+	borrower codec.Borrower[V] // the codec, if it is one
+	sizeOf   func(*V) int64
+	ownKey   func(K) K // nil if assignment will do
+	notFound notFoundMeaning
 
 	ctx     context.Context // ends when the cache closes
 	stop    context.CancelCauseFunc
@@ -78,17 +80,19 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 		return nil, err
 	}
 	c := &Cache[K, V]{
-		node:       node,
-		name:       name,
-		opts:       opts,
-		keys:       keys,
-		sizeOf:     shape.Sizer[V](),
-		copyValue:  copierFor(opts),
-		errMissing: &notFoundError{meaning: opts.NotFoundErr},
-		ownKey:     borrow.Copier[K](),
+		node:      node,
+		name:      name,
+		opts:      opts,
+		keys:      keys,
+		sizeOf:    shape.Sizer[V](),
+		copyValue: copierFor(opts),
+		notFound:  notFoundMeaning{opts.NotFoundErr, opts.IsNotFound},
+		ownKey:    borrow.Copier[K](),
 	}
 	c.borrower, _ = opts.Codec.(codec.Borrower[V])
-	c.flights.init()
+	if c.flights.init(); opts.AuditEvery == 0 {
+		c.nextAudit.Store(int64(mono.Never))
+	}
 	if err := c.local.init(keys, opts.LocalMaxBytes, opts.LocalMaxEntries); err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (c *Cache[K, V]) takeFound(f *flight[K, V]) bool {
 		f.rejected = found.ID
 		return false
 	}
-	c.setItem(f, &ct, true)
+	f.item = c.newItem(f, &ct, true)
 	return true
 }
 

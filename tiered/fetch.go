@@ -30,15 +30,21 @@ type fetch[K comparable, V any] struct {
 	borrowed *borrow.Context // the same, once the fetch can outlive the call
 	parent   *loadCall       // if the caller is a loader
 	loader   loader[K, V]
-	refresh  bool
+	refresh  bool // in the background, because the value is due
+	reload   bool // for a call of Refresh
 }
 
 // detached returns the fetch for another goroutine. The caller must Return its context.
 func (j fetch[K, V]) detached() fetch[K, V] {
-	if j.borrowed == nil {
+	switch {
+	case j.borrowed != nil:
+		return j
+	case j.loader.batcher != nil:
+		j.borrowed = new(borrow.Keys).Borrow(context.Background()) // a batch belongs to no one caller
+	default:
 		j.parent, j.borrowed = runningLoad(j.caller), j.contextKeys.Borrow(j.caller)
-		j.caller = j.borrowed
 	}
+	j.caller = j.borrowed
 	return j
 }
 
@@ -46,7 +52,7 @@ func (j fetch[K, V]) detached() fetch[K, V] {
 // returns the fetch, which is detached if the work goes on elsewhere.
 func (j fetch[K, V]) start(flights []*flight[K, V]) fetch[K, V] {
 	action := j.leasingAction()
-	if !j.loader.exists() || j.opts.Guard != nil && !j.refresh {
+	if !j.loader.exists() || j.guarded() {
 		action = remote.Peek
 	}
 	if wait := j.send(j.caller, j.caller.Done(), OperationRead, j.reads(flights, action)); wait != nil {
@@ -63,11 +69,16 @@ func (j fetch[K, V]) start(flights []*flight[K, V]) fetch[K, V] {
 }
 
 func (j fetch[K, V]) leasingAction() remote.Action {
-	if j.refresh {
+	switch {
+	case j.refresh:
 		return remote.Refresh
+	case j.reload:
+		return remote.Reload
 	}
 	return remote.Acquire
 }
+
+func (j fetch[K, V]) guarded() bool { return j.opts.Guard != nil && !j.refresh && !j.reload }
 
 // reads leaves out the keys whose invalidation Redis has yet to take. They stay Unavailable.
 func (j fetch[K, V]) reads(flights []*flight[K, V], action remote.Action) []*remote.Op {
@@ -95,6 +106,9 @@ func (j fetch[K, V]) takeHits(flights []*flight[K, V]) (rest []*flight[K, V]) {
 		if f.op.Unreadable != nil && (f.op.Action != remote.Peek || !j.loader.exists()) {
 			j.noteUnreadable(f.op.Unreadable)
 		}
+		if j.opts.SoftTimeout > 0 && f.joinable {
+			j.keepExpired(f)
+		}
 		switch f.lease = f.op.Granted; {
 		case f.op.Status == remote.Hit && j.takeFound(f):
 			f.fromRedis = true
@@ -118,7 +132,7 @@ func (j fetch[K, V]) takeHits(flights []*flight[K, V]) (rest []*flight[K, V]) {
 // proceed deals with the flights that the first read did not end.
 func (j fetch[K, V]) proceed(flights []*flight[K, V]) {
 	growStack()
-	if j.opts.Guard != nil && !j.refresh {
+	if j.guarded() {
 		flights = j.screen(flights)
 	}
 	j.load(j.claim(flights))

@@ -56,7 +56,10 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 		if r.entry == nil {
 			r.life = remote.Lifetime{} // storing it removes what it was to replace
 		}
-		j.setItem(f, &r.content, f.op.Status == remote.Accepted)
+		f.item = j.newItem(f, &r.content, f.op.Status == remote.Accepted)
+		if j.reload {
+			f.deferred = j.scope.Replaced(j.ctx, f.place, f.op.Status == remote.Accepted)
+		}
 		j.end(f, !refused)
 	}
 }
@@ -66,7 +69,7 @@ func (j fetch[K, V]) fill(flights []*flight[K, V], results []encoded[V], began m
 func (j fetch[K, V]) fail(flights []*flight[K, V], err error) {
 	// Neither a panic nor a close is hidden, and only a load that others could have shared speaks for them.
 	counts := !flights[0].discarded && j.borrowed != nil
-	standsIn := counts && j.opts.StaleIfError > 0 && !j.refresh && j.ctx.Err() == nil && !errors.As(err, new(*PanicError))
+	standsIn := counts && j.opts.StaleIfError > 0 && !j.refresh && !j.reload && j.ctx.Err() == nil && !errors.As(err, new(*PanicError))
 	backsOff := standsIn || counts && j.refresh
 	failed := counts && !flights[0].leaderOnly && j.ctx.Err() == nil && err != ErrOverloaded //nolint:errorlint // a wrapped one is the loader's failure
 	ops := requests(flights, remote.Release)
@@ -102,19 +105,4 @@ func (j fetch[K, V]) retryAfter(failures int) mono.Time {
 		backoff = min(backoff, j.opts.RefreshAfter)
 	}
 	return mono.Now().Add(backoff << min(failures, backoffDoublings))
-}
-
-// standInFromLocal uses the local tier's value when Redis has no say.
-func (j fetch[K, V]) standInFromLocal(f *flight[K, V]) bool {
-	now := mono.Now()
-	old := j.local.peek(f.place.Text())
-	if old == nil || old.extras == nil || old.extras.missing || old.extras.keep <= now || !j.scope.Current(&old.stamp, now) {
-		return false
-	}
-	failures := old.extras.failures.Load()
-	fresh := min(old.extras.keep, j.retryAfter(int(failures)))
-	f.item = item[V]{stamp: old.stamp, extras: &extras{fresh: fresh, keep: old.extras.keep, standsIn: true}, value: old.value}
-	f.item.extras.refresh.Store(int64(mono.Never))
-	f.item.extras.failures.Store(failures + 1)
-	return true
 }

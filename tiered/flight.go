@@ -28,6 +28,7 @@ type flight[K comparable, V any] struct {
 	lease      *remote.Lease // nil while Redis has granted none
 	rejected   uint64        // a value in Redis that this cache cannot use
 	refreshing *extras       // what a refresh is to replace
+	replaces   bool          // it is a call of Refresh
 	outcome[V]
 
 	callers atomic.Int32 // those that wait for it, and the cache itself for a refresh
@@ -38,6 +39,7 @@ type flight[K comparable, V any] struct {
 	joinable bool
 	joined   bool
 	done     chan struct{} // made by the first to wait
+	expired  *item[V]      // what Redis has that may stand in, under SoftTimeout
 	call     *loadCall     // from the state queued on
 	waiters  []*loadCall   // the loaders that wait for it
 }
@@ -60,6 +62,7 @@ type outcome[V any] struct {
 	err       error
 	settles   mono.Time // when a recent write ends what was loaded, or Never
 	fromRedis bool
+	deferred  error // why other nodes may not know of a Refresh yet
 	// leaderOnly makes those who joined load for themselves, and discarded makes everyone try again.
 	leaderOnly, discarded bool
 }
@@ -160,11 +163,16 @@ func (c *Cache[K, V]) newFlight(key K, s *flightShard[K, V], place remote.Key) *
 	if f == nil {
 		f = new(flight[K, V])
 	}
-	if c.ownKey != nil {
-		key = c.ownKey(key)
-	}
-	f.key, f.shard, f.place, f.settles = key, s, place, mono.Never
+	f.key, f.shard, f.place, f.settles = c.own(key), s, place, mono.Never
 	return f
+}
+
+// own returns a key that shares no memory with the caller's.
+func (c *Cache[K, V]) own(key K) K {
+	if c.ownKey == nil {
+		return key
+	}
+	return c.ownKey(key)
 }
 
 // recycle takes back an ended flight if it was a plain read of Redis by one
@@ -202,6 +210,14 @@ func (f *flight[K, V]) enter(state flightState, call *loadCall) {
 	f.state, f.call = state, call
 }
 
+func (f *flight[K, V]) enterQueue(call *loadCall) {
+	if f.lease != nil {
+		f.enter(queued, call)
+	} else {
+		f.enter(queuedUnleased, call)
+	}
+}
+
 // end hands a flight's outcome to its callers.
 func (c *Cache[K, V]) end(f *flight[K, V], store bool) {
 	s, text := f.shard, f.place.Text()
@@ -216,6 +232,10 @@ func (c *Cache[K, V]) end(f *flight[K, V], store bool) {
 		if store {
 			c.local.put(&f.key, text, &f.item, heapBytes)
 		}
+	} else if store && f.replaces {
+		// The flight that took its place may have read the old value.
+		delete(s.current, text)
+		c.local.delete(text)
 	}
 	if f.state = ended; f.done != nil {
 		close(f.done)

@@ -35,7 +35,7 @@ func (j fetch[K, V]) screen(flights []*flight[K, V]) []*flight[K, V] {
 				passed = append(passed, f)
 			} else {
 				j.counters.guardRejections.Add(1)
-				j.endWithError(f, j.errMissing)
+				j.endWithError(f, &notFoundError{notFoundMeaning: &j.notFound})
 			}
 		}
 	}

@@ -37,6 +37,9 @@ func (it *item[V]) expired(now mono.Time) bool {
 	return now >= it.fastUntil && (it.extras == nil || now >= it.extras.fresh)
 }
 
+func (it *item[V]) missing() bool  { return it.extras != nil && it.extras.missing }
+func (it *item[V]) standsIn() bool { return it.extras != nil && it.extras.standsIn }
+
 // keep returns until when the item may stand in for a failing loader.
 func (it *item[V]) keep() mono.Time {
 	if it.extras == nil {
@@ -56,20 +59,21 @@ type content[V any] struct {
 	fromSet  bool
 }
 
-// setItem makes ct the flight's result.
-func (c *Cache[K, V]) setItem(f *flight[K, V], ct *content[V], leased bool) {
-	f.item = item[V]{stamp: c.scope.Describe(f.stamp, ct.tags, leased), fastUntil: ct.life.Fresh, value: ct.value}
+// newItem returns ct as the result of a flight.
+func (c *Cache[K, V]) newItem(f *flight[K, V], ct *content[V], leased bool) item[V] {
+	it := item[V]{stamp: c.scope.Describe(f.stamp, ct.tags, leased), fastUntil: ct.life.Fresh, value: ct.value}
 	refreshes := ct.life.Refresh != mono.Never && !ct.standsIn
 	if refreshes || ct.missing || ct.standsIn || ct.fromSet || ct.life.Keep > ct.life.Fresh {
-		f.item.extras = &extras{fresh: ct.life.Fresh, keep: ct.life.Keep, digests: ct.digests, missing: ct.missing, standsIn: ct.standsIn, fromSet: ct.fromSet}
+		it.extras = &extras{fresh: ct.life.Fresh, keep: ct.life.Keep, digests: ct.digests, missing: ct.missing, standsIn: ct.standsIn, fromSet: ct.fromSet}
 		if !refreshes {
 			ct.life.Refresh = mono.Never
 		}
-		f.item.extras.refresh.Store(int64(ct.life.Refresh))
-		if f.item.fastUntil = min(ct.life.Fresh, ct.life.Refresh); ct.missing || ct.standsIn {
-			f.item.fastUntil = 0
+		it.extras.refresh.Store(int64(ct.life.Refresh))
+		if it.fastUntil = min(ct.life.Fresh, ct.life.Refresh); ct.missing || ct.standsIn {
+			it.fastUntil = 0
 		}
 	}
+	return it
 }
 
 func (c *Cache[K, V]) heapBytesOf(it *item[V]) int64 {

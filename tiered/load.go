@@ -21,21 +21,30 @@ type load[K comparable, V any] struct {
 	room    [1]encoded[V]
 }
 
-// load runs the loader once for the flights, and ends them.
+// load has the flights loaded and ended, by themselves or with other callers'.
 func (j fetch[K, V]) load(flights []*flight[K, V]) {
+	if j.loader.batcher != nil {
+		j.loader.batcher.add(j, flights)
+	} else {
+		j.loadNow(flights)
+	}
+}
+
+// loadNow runs the loader once for the flights, and ends them.
+func (j fetch[K, V]) loadNow(flights []*flight[K, V]) {
 	if len(flights) > 0 {
-		l := &load[K, V]{fetch: j, flights: flights, call: j.scheduler.newCall(j.caller, j.borrowed, j.parent)}
+		l := j.newLoad(flights)
 		j.scheduler.run(l.call, l)
 	}
 }
 
+func (j fetch[K, V]) newLoad(flights []*flight[K, V]) *load[K, V] {
+	return &load[K, V]{fetch: j, flights: flights, call: j.scheduler.newCall(j.caller, j.borrowed, j.parent)}
+}
+
 func (l *load[K, V]) queue() {
 	for _, f := range l.flights {
-		if f.lease != nil {
-			f.enter(queued, l.call)
-		} else {
-			f.enter(queuedUnleased, l.call)
-		}
+		f.enterQueue(l.call)
 	}
 }
 
@@ -45,7 +54,7 @@ func (l *load[K, V]) begin(waited time.Duration) bool {
 	if l.flights = l.dropUnwanted(l.flights); waited > 0 {
 		l.catchUp(waited)
 	}
-	l.began, l.call.recentlyWritten = mono.Now(), l.borrowed == nil
+	l.began, l.call.recentlyWritten = mono.Now(), l.borrowed == nil || l.reload
 	for _, f := range l.flights {
 		recent := f.lease != nil && f.lease.Settles != mono.Never
 		if f.lease == nil || f.lease.Blind {

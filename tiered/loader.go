@@ -7,10 +7,11 @@ import (
 	"slices"
 )
 
-// loader is the function given to Get or to GetMany, or neither.
+// loader is the function given to Get, GetMany or Batched, or none.
 type loader[K comparable, V any] struct {
-	one  func(context.Context, K) (V, error)
-	many func(context.Context, []K) (map[K]V, error)
+	one     func(context.Context, K) (V, error)
+	many    func(context.Context, []K) (map[K]V, error)
+	batcher *Batcher[K, V] // if callers share the calls of many
 }
 
 func (l loader[K, V]) exists() bool { return l.one != nil || l.many != nil }
@@ -71,7 +72,7 @@ func (j fetch[K, V]) matchByText(flights []*flight[K, V], values map[K]V, result
 }
 
 func (c *Cache[K, V]) meansNotFound(err error) bool {
-	return (errors.Is(err, ErrNotFound) || errors.Is(err, c.opts.NotFoundErr)) && !errors.As(err, new(*batchError))
+	return err != nil && (errors.Is(err, ErrNotFound) || errors.Is(err, c.opts.NotFoundErr) || c.notFound.accepts(err)) && !errors.As(err, new(*batchError))
 }
 
 // batchError is the failure of a batch loader at one missing row. It does not

@@ -69,6 +69,7 @@ type Target = invalidate.Target
 func Tags(tags ...string) Target { return invalidate.Tags(tags...) }
 
 // Update is [Cache.Update] for a transaction that touches several keys, tags or caches.
+// It may name none, and leave that to the calls under its context.
 func (n *Node) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) error {
 	return n.traced(ctx, Span{Operation: OperationUpdate}, func(ctx context.Context) error {
 		return n.bus.Update(ctx, commit, targets...)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -18,8 +19,35 @@ const (
 // loader's own error, such as pgx.ErrNoRows, also on a node that never ran the
 // loader. An error cannot be stored, so the entry holds digests in its place.
 type notFoundError struct {
-	meaning error  // Options.NotFoundErr
+	*notFoundMeaning
 	digests string // of the loader's error and those that it wraps, if there was one
+}
+
+// notFoundMeaning is what a cache takes for "not found".
+type notFoundMeaning struct {
+	meaning error            // Options.NotFoundErr
+	test    func(error) bool // Options.IsNotFound
+}
+
+// accepts takes a test that panics for a no: As tries it on errors that no program would make.
+func (m *notFoundMeaning) accepts(err error) bool {
+	defer func() { _ = recover() }()
+	return m.test != nil && m.test(err)
+}
+
+// As gives the zero value of an error type that Options.IsNotFound accepts. So a
+// test by type, such as ent.IsNotFound, holds for this error as it did for the loader's.
+func (e *notFoundError) As(target any) bool {
+	into := reflect.ValueOf(target).Elem()
+	zero := reflect.Zero(into.Type())
+	if into.Kind() == reflect.Pointer {
+		zero = reflect.New(into.Type().Elem()).Convert(into.Type())
+	}
+	err, ok := zero.Interface().(error)
+	if ok = ok && e.accepts(err) && !errors.As(e.meaning, target); ok {
+		into.Set(zero)
+	}
+	return ok
 }
 
 func (e *notFoundError) Error() string   { return ErrNotFound.Error() + ": " + e.meaning.Error() }

@@ -122,3 +122,27 @@ func TestBatchFailureInsideALoaderIsNotCachedAsMissing(t *testing.T) {
 	})
 	equal(t, "the batch's failure is cached as not found", errors.Is(err, tiered.ErrNotFound), false)
 }
+
+type noSuchRowError struct{ table string }
+
+func (e *noSuchRowError) Error() string { return "no row in " + e.table }
+
+func isNoSuchRow(err error) bool {
+	_, ok := errors.AsType[*noSuchRowError](err)
+	return ok
+}
+
+func TestIsNotFoundHoldsForTheCallersErrorOnEveryNode(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t, rowOptions{IsNotFound: isNoSuchRow})
+	loads := 0
+	for _, c := range []*rowCache{a, a, b} {
+		_, err := c.Get(ctx, 1, func(context.Context, int) (row, error) {
+			loads++
+			return row{}, fmt.Errorf("query: %w", &noSuchRowError{"rows"})
+		})
+		_, isOther := errors.AsType[*tiered.PanicError](err)
+		equal(t, "what the error is", [3]bool{isNoSuchRow(err), errors.Is(err, tiered.ErrNotFound), isOther}, [3]bool{true, true, false})
+	}
+	equal(t, "loads", loads, 1)
+}

@@ -68,6 +68,10 @@ type Options[K comparable, V any] struct {
 	// exist. The default is sql.ErrNoRows.
 	NotFoundErr error
 
+	// IsNotFound recognises further errors with that meaning, such as ent's. If it
+	// goes by an error's type, it also holds for the error that callers get.
+	IsNotFound func(error) bool
+
 	// LocalMaxBytes and LocalMaxEntries bound the local tier, in heap bytes and
 	// in entries. With neither set the bound is 64 MiB. With one Off and the
 	// other not set there is no local tier. Under 1 MiB, ristretto's fixed heap
@@ -98,6 +102,15 @@ type Options[K comparable, V any] struct {
 	// StaleIfError is how long an expired value may stand in while the loader
 	// fails. An invalidated value never does. It is off by default.
 	StaleIfError time.Duration
+
+	// SoftTimeout is how long a caller waits for a load while StaleIfError has a
+	// value to stand in. The load goes on. It is off by default.
+	SoftTimeout time.Duration
+
+	// AuditEvery is how often, at most, a hit is checked against its loader in the
+	// background. A value that differs with no invalidation to explain it is
+	// counted, logged and deleted on all nodes. It is off by default.
+	AuditEvery time.Duration
 
 	// Tags names the groups that a value belongs to, for [Tags].
 	Tags func(K, V) []string
@@ -140,6 +153,8 @@ func (o Options[K, V]) withDefaults() (Options[K, V], error) {
 	option.Optional(&p, "MaxLoads", &o.MaxLoads, 64, math.MaxInt)
 	option.Optional(&p, "RefreshAfter", &o.RefreshAfter, 0, 0)
 	option.Optional(&p, "StaleIfError", &o.StaleIfError, 0, 0)
+	option.Optional(&p, "SoftTimeout", &o.SoftTimeout, 0, 0)
+	option.Optional(&p, "AuditEvery", &o.AuditEvery, 0, 0)
 	if o.LocalMaxBytes == 0 && o.LocalMaxEntries == 0 {
 		o.LocalMaxBytes = 64 << 20
 	}
@@ -150,6 +165,11 @@ func (o Options[K, V]) withDefaults() (Options[K, V], error) {
 	option.WholeMillis(&p, "LoadTimeout", o.LoadTimeout)
 	option.WholeMillis(&p, "RefreshAfter", o.RefreshAfter)
 	option.WholeMillis(&p, "StaleIfError", o.StaleIfError)
+	option.WholeMillis(&p, "SoftTimeout", o.SoftTimeout)
+	option.WholeMillis(&p, "AuditEvery", o.AuditEvery)
+	if o.SoftTimeout > 0 && o.StaleIfError == 0 {
+		p.Add("SoftTimeout is %v, and needs StaleIfError to say how long an expired value may stand in", o.SoftTimeout)
+	}
 	if o.NotFoundTTL != o.TTL {
 		option.WholeMillis(&p, "NotFoundTTL", o.NotFoundTTL)
 	}

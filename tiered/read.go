@@ -27,22 +27,35 @@ import (
 // Under the context of an Update, load runs for this caller alone and nothing
 // is stored. What the Update names always comes from load.
 func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
+	return c.get(ctx, key, load, nil)
+}
+
+// get takes a loader or a batcher.
+func (c *Cache[K, V]) get(ctx context.Context, key K, one func(context.Context, K) (V, error), batcher *Batcher[K, V]) (V, error) {
 	now := mono.Now()
 	var it *item[V]
-	if invalidate.TransactionOf(ctx) == nil {
+	if !bypassed(ctx) && invalidate.TransactionOf(ctx) == nil {
 		it = c.local.hit(c.scope, key, now)
 	}
-	if it == nil || now >= it.fastUntil {
-		if load == nil {
-			var zero V
-			return zero, errNoLoader
-		}
-		return c.getOne(ctx, key, it, loader[K, V]{one: load}, now)
+	if it == nil || now >= it.fastUntil || int64(now) >= c.nextAudit.Load() {
+		return c.getOrLoad(ctx, key, it, loader[K, V]{one: one, batcher: batcher}, now)
 	}
 	if c.copyValue == nil {
 		return it.value, nil
 	}
 	return c.copyValue(&it.value), nil
+}
+
+func (c *Cache[K, V]) getOrLoad(ctx context.Context, key K, hit *item[V], load loader[K, V], now mono.Time) (zero V, _ error) {
+	if b := load.batcher; b != nil {
+		load.many = b.load
+		b.callers.Add(1)
+		defer b.callers.Add(-1)
+	}
+	if !load.exists() {
+		return zero, errNoLoader
+	}
+	return c.getOne(ctx, key, hit, load, now)
 }
 
 // GetIfPresent returns the value for key if either tier has it. It neither
@@ -51,7 +64,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (V, bool, error) {
 	now := mono.Now()
 	var it *item[V]
-	if invalidate.TransactionOf(ctx) == nil {
+	if ordinary(ctx) {
 		it = c.local.hit(c.scope, key, now)
 	}
 	value, err := c.getOne(ctx, key, it, loader[K, V]{}, now)
@@ -76,9 +89,9 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K, load func(context.C
 	}
 	now := mono.Now()
 	lookups := make([]lookup[K, V], len(keys))
-	inTransaction := invalidate.TransactionOf(ctx) != nil
+	useTiers := ordinary(ctx)
 	for i, key := range keys {
-		if lookups[i].key = key; !inTransaction {
+		if lookups[i].key = key; useTiers {
 			lookups[i].item = c.local.hit(c.scope, key, now)
 		}
 	}
@@ -144,17 +157,23 @@ func (c *Cache[K, V]) getOne(ctx context.Context, key K, hit *item[V], load load
 
 // resolve gives each lookup an item or an error. Every read but a plain local hit comes here.
 func (c *Cache[K, V]) resolve(ctx context.Context, lookups []lookup[K, V], load loader[K, V], now mono.Time) {
-	tx := invalidate.TransactionOf(ctx)
-	if tx != nil {
+	tx, bypass := invalidate.TransactionOf(ctx), bypassed(ctx)
+	if bypass {
+		c.bypass(lookups, load)
+	} else if tx != nil {
 		c.readAroundTransaction(ctx, tx, lookups, load)
 	}
 	// Later passes find only flights begun after this call, so it is late for none of them.
 	for first := true; c.resolveMisses(ctx, lookups, load, now, first); first = false {
 		now = mono.Now()
 	}
-	if c.opts.RefreshAfter > 0 && load.exists() && tx == nil {
+	if !load.exists() || tx != nil || bypass || len(lookups) == 0 {
+		return
+	}
+	if c.opts.RefreshAfter > 0 {
 		c.refreshDue(ctx, lookups, load)
 	}
+	c.auditDue(ctx, lookups, load, now)
 }
 
 // resolveMisses joins or starts a flight for each open lookup, and waits for them.
@@ -179,7 +198,7 @@ func (c *Cache[K, V]) resolveMisses(ctx context.Context, lookups []lookup[K, V],
 	f := fetch[K, V]{Cache: c, caller: ctx, loader: load}
 	if len(alone) > 0 {
 		f = f.detached()
-		go f.load(alone)
+		go f.loadNow(alone)
 	}
 	if len(shared) > 0 {
 		f = f.start(shared)
@@ -188,11 +207,16 @@ func (c *Cache[K, V]) resolveMisses(ctx context.Context, lookups []lookup[K, V],
 		defer f.borrowed.Return()
 	}
 	if len(itself) > 0 {
-		fetch[K, V]{Cache: c, caller: ctx, loader: load}.load(itself)
+		fetch[K, V]{Cache: c, caller: ctx, loader: load}.loadNow(itself)
 	}
 
+	// A load that uses data of the request would be discarded if its caller stopped waiting.
+	impatient := mono.Never
+	if c.opts.SoftTimeout > 0 && (f.borrowed == nil || !f.borrowed.NeedsCaller()) {
+		impatient = now.Add(c.opts.SoftTimeout)
+	}
 	for i := range lookups {
-		if l := &lookups[i]; l.open() && !c.takeResult(ctx, l, first) {
+		if l := &lookups[i]; l.open() && !c.takeResult(ctx, l, first, impatient) {
 			again = true
 		}
 	}
@@ -200,9 +224,16 @@ func (c *Cache[K, V]) resolveMisses(ctx context.Context, lookups []lookup[K, V],
 }
 
 // takeResult waits for a lookup's flight, and reports whether its result is good for that lookup.
-func (c *Cache[K, V]) takeResult(ctx context.Context, l *lookup[K, V], first bool) bool {
+func (c *Cache[K, V]) takeResult(ctx context.Context, l *lookup[K, V], first bool, impatient mono.Time) bool {
 	f := l.flight
-	if l.err = f.await(ctx); l.err != nil {
+	if impatient == mono.Never {
+		l.err = f.await(ctx)
+	} else if l.item, l.err = c.awaitOrStandIn(ctx, f, impatient); l.item != nil {
+		l.flight = nil // it does not leave, since the load is to go on
+		c.counters.misses.Add(1)
+		return true
+	}
+	if l.err != nil {
 		f.leave()
 	} else {
 		switch {
@@ -236,7 +267,7 @@ func (c *Cache[K, V]) valueFor(l *lookup[K, V]) (value V, err error) {
 	}
 	if x := l.item.extras; x != nil && x.missing {
 		c.counters.notFound.Add(1)
-		return value, &notFoundError{c.opts.NotFoundErr, x.digests}
+		return value, &notFoundError{&c.notFound, x.digests}
 	} else if x != nil && x.standsIn {
 		c.counters.staleServed.Add(1)
 	}

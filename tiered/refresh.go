@@ -1,7 +1,9 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -22,7 +24,11 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, lookups []lookup[K, V], lo
 		}
 		refresh := &w.item.extras.refresh
 		if due := refresh.Load(); due <= int64(now) && !w.item.expired(now) && refresh.CompareAndSwap(due, int64(now.Add(refreshRecheck))) {
-			if f := c.beginRefresh(w.key, w.item.extras, now); f != nil {
+			f := c.beginAlone(w.key, func(f *flight[K, V]) (begin, register bool) {
+				f.refreshing = w.item.extras
+				return f.shard.current[f.place.Text()] == nil, true
+			})
+			if f != nil {
 				flights = append(flights, f)
 			}
 		}
@@ -30,8 +36,9 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, lookups []lookup[K, V], lo
 	if len(flights) == 0 {
 		return
 	}
-	borrowed := c.contextKeys.Borrow(ctx)
-	refresh := fetch[K, V]{Cache: c, caller: borrowed, borrowed: borrowed, loader: load, refresh: true}
+	refresh := fetch[K, V]{Cache: c, caller: ctx, loader: load, refresh: true}.detached()
+	borrowed := refresh.borrowed
+	refresh.parent = nil
 	if !borrowed.NeedsCaller() {
 		borrowed.Return()
 		go refresh.start(flights)
@@ -45,19 +52,59 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, lookups []lookup[K, V], lo
 	}
 }
 
-// beginRefresh returns a flight that nobody joins, or nil if the key has one under way.
-func (c *Cache[K, V]) beginRefresh(key K, old *extras, now mono.Time) *flight[K, V] {
+// beginAlone returns a flight that nobody joins, or nil if the cache is closed, the key
+// is invalid, or decide says no. That runs under the shard's lock.
+func (c *Cache[K, V]) beginAlone(key K, decide func(*flight[K, V]) (begin, register bool)) *flight[K, V] {
 	place, s, err := c.locate(key)
 	if err != nil {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || s.current[place.Text()] != nil {
+	f := c.newFlight(key, s, place)
+	begin, register := decide(f)
+	if s.closed || !begin {
 		return nil
 	}
-	f := c.newFlight(key, s, place)
-	f.refreshing = old
-	c.begin(f, true, now)
+	c.begin(f, register, mono.Now())
 	return f
+}
+
+// Refresh calls load now, whatever the tiers hold, and returns its result. That
+// replaces the old value on every node, as after a write. If load fails, nothing
+// changes. Meanwhile the old value is served, and a write that overtakes the load wins.
+//
+// If Redis does not take it, the value comes with [ErrDeferred]. Under the context
+// of an Update or of [Bypass], key is only invalidated. All else is as for [Cache.Get].
+func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error)) (value V, err error) {
+	if !ordinary(ctx) {
+		if value, err = c.Get(Bypass(ctx), key, load); err == nil || isNotFound(err) {
+			err = cmp.Or(c.Delete(ctx, key), err)
+		}
+		return value, err
+	}
+	if load == nil {
+		return value, errNoLoader
+	}
+	if _, _, err := c.locate(key); err != nil || ctx.Err() != nil {
+		return value, cmp.Or(ctx.Err(), err)
+	}
+	f := c.beginAlone(key, func(f *flight[K, V]) (begin, register bool) {
+		f.replaces = true
+		return true, true
+	})
+	if f == nil {
+		return value, ErrClosed
+	}
+	if j := (fetch[K, V]{Cache: c, caller: ctx, loader: loader[K, V]{one: load}, reload: true}).start([]*flight[K, V]{f}); j.borrowed != nil {
+		defer j.borrowed.Return()
+	}
+	if err := f.await(ctx); err != nil {
+		f.leave()
+		return value, err
+	}
+	if value, err = c.valueFor(&lookup[K, V]{item: &f.item, err: f.err, flight: f}); err != nil && f.deferred != nil {
+		return value, errors.Join(err, f.deferred)
+	}
+	return value, cmp.Or(err, f.deferred)
 }

@@ -185,7 +185,7 @@ func (call *loadCall) Value(key any) any {
 		return call
 	}
 	value := call.Context.Value(key)
-	if value == nil && call.values != nil {
+	if value == nil && call.values != nil && key != (bypassKey{}) { // a load under Bypass has its caller's own context
 		if value = call.values.Value(key); call.values.Lost() {
 			call.cancel() // before the loader sends a query without the value
 		}

@@ -21,7 +21,7 @@ type Stats struct {
 	NotFound uint64
 	// GuardRejections counts the loads that Options.Guard prevented.
 	GuardRejections uint64
-	// StaleServed counts keys answered with an expired value, under Options.StaleIfError.
+	// StaleServed counts keys answered with an expired value, under Options.StaleIfError or SoftTimeout.
 	StaleServed uint64
 	// Uncacheable counts loaded results that were returned but could not be
 	// cached: too large, refused by the codec, or left in doubt by a batch loader.
@@ -29,7 +29,7 @@ type Stats struct {
 	// Unreadable counts entries in Redis that were damaged, foreign or refused by the codec.
 	Unreadable uint64
 
-	// Loads counts calls of a loader, refreshes included.
+	// Loads counts calls of a loader, refreshes and audits included.
 	Loads uint64
 	// Refreshes counts the loads that ran in the background, under Options.RefreshAfter.
 	Refreshes uint64
@@ -46,6 +46,11 @@ type Stats struct {
 	RefusedFills uint64
 	// QueuedLoads is how many loads now wait for one of Options.MaxLoads places.
 	QueuedLoads int64
+
+	// Audits counts the hits that were checked against their loader, under Options.AuditEvery.
+	Audits uint64
+	// AuditMismatches counts those that were old, with no invalidation to explain it.
+	AuditMismatches uint64
 
 	// Evictions counts local entries dropped for lack of room.
 	Evictions uint64
@@ -68,6 +73,8 @@ type counters struct {
 	redisHits, misses, notFound, guardRejections, staleServed               atomic.Uint64
 	loads, refreshes, loadErrors, refusedFills, discardedLoads              atomic.Uint64
 	uncacheable, unreadable, loadTimeouts, keepsDiscarding, failedRefreshes incident.Counter
+	audits, auditMismatches                                                 atomic.Uint64
+	skippedAudits                                                           incident.Counter
 	loadTime                                                                atomic.Int64
 }
 
@@ -103,6 +110,8 @@ func (c *Cache[K, V]) Stats() Stats {
 		LoadTime:        time.Duration(n.loadTime.Load()),
 		RefusedFills:    n.refusedFills.Load(),
 		QueuedLoads:     int64(c.scheduler.length()),
+		Audits:          n.audits.Load(),
+		AuditMismatches: n.auditMismatches.Load(),
 		Evictions:       local.Evictions,
 		LocalEntries:    local.Entries,
 		LocalBytes:      local.Bytes,

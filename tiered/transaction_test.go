@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
@@ -152,4 +153,46 @@ func TestWritesUnderATransactionStoreNothingAndAreRepeatedAfterIt(t *testing.T) 
 	}))
 	equal(t, "the writer's reads", version(t, c, &db, 2)+version(t, c, &db, 3), 4)
 	eventuallyVersion(t, peer, &db, 2, 2)
+}
+
+func TestWriteThatJoinsIsHeldForAsLongAsTheTransactionRuns(t *testing.T) {
+	for name, join := range map[string]func(context.Context, *rowCache) error{
+		"Delete": func(ctx context.Context, c *rowCache) error { return c.Delete(ctx, 1) },
+		"Clear":  func(ctx context.Context, c *rowCache) error { return c.Clear(ctx) },
+		"Set":    func(ctx context.Context, c *rowCache) error { return c.Set(ctx, 1, row{Version: 9}) },
+		"Update": func(ctx context.Context, c *rowCache) error {
+			return c.Update(ctx, 1, func(context.Context) error { return nil })
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var db database
+			node := newNode(t, nil, calm())
+			c := newCache(t, node, "rows", rowOptions{})
+			must(t, node.Update(ctx, func(inside context.Context) error {
+				must(t, join(inside, c))
+				time.Sleep(time.Minute + time.Millisecond)
+				equal(t, "another request's read", version(t, c, &db, 1), 1)
+				db.write(1)
+				time.Sleep(time.Second) // as after a commit whose writer stalls
+				equal(t, "a delay after the commit, with "+name, version(t, c, &db, 1), 2)
+				db.write(1)
+				return nil
+			}))
+			equal(t, "after the transaction", version(t, c, &db, 1), 3)
+		})
+	}
+}
+
+func TestOutageAbortsNoTransactionAndItsEndReportsThePeers(t *testing.T) {
+	t.Parallel()
+	node, proxy := impatient(t, redistest.Start(t), nil)
+	plain, strict := newCache(t, node, "plain", rowOptions{}), newCache(t, node, "strict", rowOptions{WaitForPeers: true})
+	proxy.Refuse(redistest.All)
+	for c, deferred := range map[*rowCache]bool{plain: false, strict: true} {
+		err := node.Update(ctx, func(ctx context.Context) error {
+			must(t, c.Delete(ctx, 1))
+			return nil
+		})
+		equal(t, "the Update is deferred", errors.Is(err, tiered.ErrDeferred), deferred)
+	}
 }

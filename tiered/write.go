@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/tiercache/tiercache/internal/mono"
-	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/remote"
 )
 
@@ -30,6 +29,10 @@ const (
 //
 // Reads under commit's context may see uncommitted rows. Their loads are neither
 // shared nor stored, and key always goes to the loader.
+//
+// A Delete, Clear, Set or Update under that context joins this write, also in
+// another cache: it is held while commit runs, and done again after it. It returns
+// no ErrDeferred and waits for no peer, so that Redis cannot abort the transaction.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, commit func(context.Context) error) error {
 	return c.write(ctx, OperationUpdate, 1, func(ctx context.Context) error {
 		return c.node.bus.Update(ctx, commit, c.Keys(key))
@@ -63,7 +66,7 @@ func (c *Cache[K, V]) All() Target { return c.scope.All() }
 // Set invalidates key as Delete does, and stores value. It is for a single
 // writer: two may commit in one order and Set in the other, so they use Update.
 // If another node's write is still settling, the value ends with it.
-// Under the context of an Update it only invalidates, since value may be uncommitted.
+// Under the context of an Update it only invalidates, since value may be uncommitted, and so it does under [Bypass].
 //
 // If value cannot be stored the key is invalidated all the same, and the error
 // says why, such as [ErrTooLarge].
@@ -86,8 +89,7 @@ func (c *Cache[K, V]) write(ctx context.Context, operation Operation, keys int, 
 
 func (c *Cache[K, V]) set(ctx context.Context, count int, values iter.Seq2[K, V]) error {
 	return c.write(ctx, OperationSet, count, func(ctx context.Context) error {
-		if invalidate.TransactionOf(ctx) != nil {
-			// The values may be uncommitted.
+		if !ordinary(ctx) {
 			return c.node.bus.Delete(ctx, c.Keys(slices.Collect(maps.Keys(maps.Collect(values)))...))
 		}
 		var flights []*flight[K, V]

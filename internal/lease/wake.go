@@ -66,7 +66,6 @@ func (w *Watch) Wait(ctx context.Context, limit time.Duration) (map[string]bool,
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-timer.C:
-		return nil, nil
 	case <-w.signal:
 	}
 	w.waiters.mu.Lock()

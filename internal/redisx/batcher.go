@@ -12,8 +12,9 @@ import (
 // Task is one piece of work for a master.
 type Task struct {
 	Route *Route
-	// Bytes is about how much it sends and receives.
+	// Bytes is about how much it sends and receives. Reply, if set, adds an estimate that may change while it waits.
 	Bytes int
+	Reply *atomic.Int64
 	// Work is for the batcher's Exchange.
 	Work any
 	// Err is why the task failed. The Exchange sets it, or the batcher if it sent nothing.
@@ -27,6 +28,13 @@ type Task struct {
 const maxRounds = 12
 
 var errRounds = errors.New("too many redirections or lost races")
+
+func (t *Task) size() int {
+	if t.Reply == nil {
+		return t.Bytes
+	}
+	return t.Bytes + int(t.Reply.Load())
+}
 
 func (t *Task) finish() {
 	if call := t.call; call.left.Add(-1) == 0 {
@@ -120,7 +128,7 @@ func (b *Batcher) sendAlone(tasks []*Task, stop <-chan struct{}) (left []*Task, 
 		return tasks, false
 	}
 	for _, t := range tasks {
-		if bytes += t.Bytes; t.Route.server.Load() != s {
+		if bytes += t.size(); t.Route.server.Load() != s {
 			return tasks, false
 		}
 	}
@@ -135,7 +143,7 @@ func (b *Batcher) sendAlone(tasks []*Task, stop <-chan struct{}) (left []*Task, 
 	default:
 	}
 	q := b.queueOf(s)
-	if !q.takeIfQuiet(bytes - tasks[0].Bytes) {
+	if !q.takeIfQuiet(bytes - tasks[0].size()) {
 		return tasks, false
 	}
 	defer q.giveBack()

@@ -150,7 +150,7 @@ func (q *queue) nextBatch(batch []*Task, first bool) []*Task {
 	var rest []*Task
 	for ; taken < len(q.waiting) && len(rest) == 0; taken++ {
 		for rest = q.waiting[taken]; len(rest) > 0 && len(batch) < batchTasks && room > 0; rest = rest[1:] {
-			batch, room = append(batch, rest[0]), room-rest[0].Bytes
+			batch, room = append(batch, rest[0]), room-rest[0].size()
 		}
 	}
 	q.waiting, q.crowded, q.batches = slices.Delete(q.waiting, 0, taken), taken > 1, q.batches+1
