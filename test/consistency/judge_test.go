@@ -20,9 +20,15 @@ const (
 	writesSettle
 	oneValue
 	promiseCount
+	truthfulAudit // not a promise, but judged as one
 )
 
-func (p promise) String() string { return fmt.Sprintf("P%d", int(p)) }
+func (p promise) String() string {
+	if p == truthfulAudit {
+		return "The audit"
+	}
+	return fmt.Sprintf("P%d", int(p))
+}
 
 // rounding allows for Redis keeping settle times in whole milliseconds.
 const rounding = 3 * time.Millisecond

@@ -65,6 +65,21 @@ var mutants = []mutant{
 		"single-outages", "P[12347]",
 	},
 	{
+		"joined-write", "invalidate/write.go",
+		"if !TransactionOf(ctx).join(b, w) {", "if true {",
+		"single-outages", "P[123478]",
+	},
+	{
+		"refresh-notice", "tiered/fill.go",
+		"if j.reload {", "if false {",
+		"single-outages", "P[1237]",
+	},
+	{
+		"audit-patience", "tiered/audit.go",
+		"j.same(cached, loaded) {\n\t\treturn\n\t}", "j.same(cached, loaded) {\n\t\treturn\n\t}\n\tj.node.opts.Logger.Warn(\"\", \"key\", place.Text())",
+		"single-outages", "The audit",
+	},
+	{
 		"wait-for-peers", "invalidate/write.go",
 		"failure = b.awaitPeers(ctx, awaited)", "",
 		"single-outages", "P4",

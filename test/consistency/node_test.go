@@ -3,8 +3,10 @@ package consistency
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -37,6 +39,7 @@ type node struct {
 	proxies   []*redistest.Proxy
 	caches    []*cache // by table
 	unwritten *tiered.Cache[int, int]
+	audited   *tiered.Cache[int, int]
 	// redisErrors counts the calls to Redis that failed for the unwritten cache.
 	redisErrors atomic.Int64
 
@@ -49,6 +52,7 @@ type cache struct {
 	*tiered.Cache[int, value]
 	table   *table
 	node    *node
+	batcher *tiered.Batcher[int, value]
 	loading atomic.Int64
 }
 
@@ -60,7 +64,10 @@ func (r *run) newGuard(client redis.UniversalClient) *bloom.Filter[int] {
 
 func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *node {
 	n := &node{id: id, open: map[*write]bool{}}
-	withoutTime := func(_ []string, a slog.Attr) slog.Attr {
+	inspect := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "key" {
+			r.judgeAlarm(id, a.Value.String())
+		}
 		if a.Key == slog.TimeKey || a.Key == "namespace" {
 			return slog.Attr{}
 		}
@@ -69,7 +76,7 @@ func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *no
 	var err error
 	n.Node, err = tiered.NewNode(client, namespace, tiered.NodeOptions{
 		MaxStaleness: r.timing.staleness,
-		Logger:       slog.New(slog.NewTextHandler(&r.journal, &slog.HandlerOptions{ReplaceAttr: withoutTime})).With("node", id),
+		Logger:       slog.New(slog.NewTextHandler(&r.journal, &slog.HandlerOptions{ReplaceAttr: inspect})).With("node", id),
 		Tracer:       n,
 	})
 	r.must(err)
@@ -88,9 +95,15 @@ func (r *run) newNode(id int, client redis.UniversalClient, tables []*table) *no
 		}
 		c, err := tiered.New(n.Node, t.name, options)
 		r.must(err)
-		n.caches = append(n.caches, &cache{Cache: c, table: t, node: n})
+		own := &cache{Cache: c, table: t, node: n}
+		own.batcher = c.Batched(func(ctx context.Context, keys []int) (map[int]value, error) {
+			return r.newLoader(own, rand.New(rand.NewPCG(r.seed, uint64(now())))).many(ctx, keys)
+		})
+		n.caches = append(n.caches, own)
 	}
 	n.unwritten, err = tiered.New(n.Node, unwrittenName, tiered.Options[int, int]{LocalMaxEntries: 16})
+	r.must(err)
+	n.audited, err = tiered.New(n.Node, auditedName, tiered.Options[int, int]{TTL: time.Hour, DoubleDeleteDelay: r.audited.delay(), AuditEvery: r.timing.staleness / 20})
 	r.must(err)
 	return n
 }

@@ -50,6 +50,10 @@ type loader struct {
 	fails   bool
 }
 
+func (r *run) newLoader(c *cache, rng *rand.Rand) loader {
+	return loader{r, c, r.latency(rng), rng.Float64() < c.table.failures}
+}
+
 func (l loader) many(_ context.Context, keys []int) (map[int]value, error) {
 	began, c := now(), l.cache
 	defer c.loading.Add(-1)
@@ -86,7 +90,7 @@ func (l loader) one(ctx context.Context, key int) (value, error) {
 func (r *run) readAtRandom(n *node, rng *rand.Rand) {
 	for range 32 {
 		c := pick(rng, n.caches)
-		load := loader{r, c, r.latency(rng), rng.Float64() < c.table.failures}
+		load := r.newLoader(c, rng)
 		switch u := rng.Float64(); {
 		case u < 0.05:
 			r.getIfPresent(c, pickKey(rng))
@@ -102,6 +106,10 @@ func (r *run) readAtRandom(n *node, rng *rand.Rand) {
 			for i := 0; i < r.timing.rereads && r.get(context.Background(), load, key) != nil; i++ {
 				load.latency = 0
 			}
+		case u < 0.255 && c.table.options.MaxLoads == 0:
+			r.readOne(tiered.Bypass(context.Background()), "Bypass", c, pickKey(rng), load.through)
+		case u < 0.45:
+			r.readOne(context.Background(), "Batched", c, pickKey(rng), c.batcher.Get)
 		default:
 			r.get(context.Background(), load, pickKey(rng))
 		}
@@ -124,9 +132,16 @@ func (r *run) observeAtRandom(n *node, rng *rand.Rand) {
 
 // get returns nil if the read failed.
 func (r *run) get(ctx context.Context, load loader, key int) *read {
-	c := load.cache
-	rd := &read{call: "Get", node: c.node.id, start: now()}
-	v, err := c.Get(ctx, key, load.one)
+	return r.readOne(ctx, "Get", load.cache, key, load.through)
+}
+
+func (l loader) through(ctx context.Context, key int) (value, error) {
+	return l.cache.Get(ctx, key, l.one)
+}
+
+func (r *run) readOne(ctx context.Context, call string, c *cache, key int, get func(context.Context, int) (value, error)) *read {
+	rd := &read{call: call, node: c.node.id, start: now()}
+	v, err := get(ctx, key)
 	rd.end, rd.value, rd.found = now(), v, err == nil
 	r.endRead(ctx, rd, err)
 	if err != nil && !errors.Is(err, tiered.ErrNotFound) {

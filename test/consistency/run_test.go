@@ -40,6 +40,7 @@ type run struct {
 	timing   timing
 	topology topology
 	tables   []*table
+	audited  *table
 	nodes    []*node
 	direct   redis.UniversalClient
 	builder  *bloom.Filter[int]
@@ -78,7 +79,7 @@ func (d *deck[T]) draw(rng *rand.Rand) T {
 // newRun starts a fleet. Runs with the same seed differ by their stream.
 func newRun(t *testing.T, name string, seed, stream uint64, times timing, top topology, faults []serverFault) *run {
 	r := &run{t: t, name: name, seed: seed, timing: times, topology: top, tables: newTables(times.staleness), rng: rand.New(rand.NewPCG(seed, stream))}
-	r.judge.staleness = times.staleness
+	r.judge.staleness, r.audited = times.staleness, newAuditedTable(times.staleness)
 	r.serverFaults.cards, r.linkFaults.cards, r.policies.cards = faults, linkFaults, evictionPolicies
 	connect := func(dial dialer) redis.UniversalClient {
 		client := top.connect(dial)
@@ -158,6 +159,7 @@ func (r *run) play(done func() bool) {
 	for _, n := range r.nodes[:workers] {
 		repeat(readersPerNode, n, r.readAtRandom)
 		repeat(writersPerNode, n, r.writeAtRandom)
+		repeat(1, n, r.useAudited)
 		repeat(1, n, func(*node, *rand.Rand) {
 			n.pollBacklog()
 			time.Sleep(10 * time.Millisecond)
@@ -196,6 +198,7 @@ func (r *run) round() {
 	}
 	r.journal.note("recovered")
 	r.converge()
+	r.forgetWrite()
 }
 
 func (r *run) withLinkFaults(count int, during func()) {
@@ -226,6 +229,7 @@ func (r *run) coverage() map[string]int64 {
 	counts := map[string]int64{}
 	for _, what := range []string{
 		"Get", "GetMany", "GetIfPresent", "Set", "SetMany", "Update", "Delete", "Clear", "node.Update", "node.Delete",
+		"Batched", "Bypass", "Refresh", "joined Delete", "Delete of an audited row", "forgotten writes that an audit found",
 		"writes left to the retry", "loads from a replica that was behind", "sweeps that found every node current",
 	} {
 		counts[what] = 0

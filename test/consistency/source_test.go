@@ -99,7 +99,7 @@ func newTables(delay time.Duration) []*table {
 		{name: "tagged", lags: true, options: options{Tags: tags, LocalMaxEntries: keysPerTable * 3 / 4, MaxLoads: 2}},
 		{name: "strict", options: options{Tags: tags, WaitForPeers: true}},
 		{name: "refreshed", lags: true, options: options{Tags: tags, TTL: tiered.Off, RefreshAfter: delay}},
-		{name: "fallible", failures: 0.3, options: options{Tags: tags, TTL: delay, StaleIfError: time.Hour}},
+		{name: "fallible", failures: 0.3, options: options{Tags: tags, TTL: delay, StaleIfError: time.Hour, SoftTimeout: 5 * time.Millisecond}},
 		{name: "guarded", guarded: true},
 	}
 	for _, t := range tables {

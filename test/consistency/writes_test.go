@@ -74,6 +74,16 @@ func (r *run) writeAtRandom(n *node, rng *rand.Rand) {
 	var ch change
 	ctx, c, key := context.Background(), pick(rng, n.caches), pickKey(rng)
 	switch u := rng.Float64(); {
+	case u < 0.30 && c.table.delay() == 0 && rng.IntN(2) == 0: // Refresh has no delay
+		ch.addKeys(c, rng, key)
+		ch.commit()
+		r.invalidate(n, "Refresh", &ch, func() error {
+			_, err := c.Refresh(ctx, key, loader{run: r, cache: c, latency: r.latency(rng)}.one)
+			if errors.Is(err, tiered.ErrNotFound) && !errors.Is(err, tiered.ErrDeferred) {
+				return nil
+			}
+			return err
+		})
 	case u < 0.30:
 		keys := pickKeys(rng)
 		ch.addKeys(c, rng, keys...)
@@ -103,7 +113,13 @@ func (r *run) writeAtRandom(n *node, rng *rand.Rand) {
 		if rng.IntN(16) == 0 {
 			ch.addCache(pick(rng, n.caches))
 		}
-		r.update(n, "node.Update", &ch, rng, func(commit commitFunc) error { return n.Update(ctx, commit, ch.targets...) })
+		if rng.IntN(2) == 0 {
+			r.update(n, "node.Update", &ch, rng, func(commit commitFunc) error { return n.Update(ctx, commit, ch.targets...) })
+			return
+		}
+		r.update(n, "joined Delete", &ch, rng, func(commit commitFunc) error {
+			return n.Update(ctx, func(ctx context.Context) error { return errors.Join(n.Delete(ctx, ch.targets...), commit(ctx)) })
+		})
 	}
 }
 
