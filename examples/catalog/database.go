@@ -86,18 +86,6 @@ func createTables(ctx context.Context, pool *sql.DB, script string) (*Database, 
 
 func (db *Database) Close() error { return db.pool.Close() }
 
-// Product returns sql.ErrNoRows for an unknown id.
-func (db *Database) Product(ctx context.Context, id int64) (Product, error) {
-	products, err := db.Products(ctx, []int64{id})
-	if err != nil {
-		return Product{}, err
-	}
-	if len(products) == 0 {
-		return Product{}, sql.ErrNoRows
-	}
-	return products[0], nil
-}
-
 func (db *Database) Products(ctx context.Context, ids []int64) ([]Product, error) {
 	marks, args := make([]string, len(ids)), make([]any, len(ids))
 	for i, id := range ids {
@@ -153,22 +141,44 @@ func (db *Database) CategoryTree(ctx context.Context, root int64) (*Category, er
 }
 
 func (db *Database) AddProduct(ctx context.Context, p Product) error {
-	return changeRow(ctx, db.pool, errExists,
+	result, err := db.pool.ExecContext(ctx,
 		"INSERT INTO catalog_products (id, name, brand, cents, stock) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
 		p.ID, p.Name, p.Brand, p.Cents, p.Stock)
+	if err != nil {
+		return err
+	}
+	if added, err := result.RowsAffected(); err != nil || added > 0 {
+		return err
+	}
+	return errExists
 }
 
-func (db *Database) SetPrice(ctx context.Context, id, cents int64) error {
-	return changeRow(ctx, db.pool, sql.ErrNoRows, "UPDATE catalog_products SET cents = $1 WHERE id = $2", cents, id)
+// onChange is called inside a transaction, for each product that it changes.
+type onChange = func(ctx context.Context, id int64, brand string) error
+
+func (db *Database) SetPrice(ctx context.Context, id, cents int64, changed onChange) error {
+	return db.transact(ctx, func(tx *sql.Tx) error {
+		var brand string
+		if err := tx.QueryRowContext(ctx, "UPDATE catalog_products SET cents = $1 WHERE id = $2 RETURNING brand", cents, id).Scan(&brand); err != nil {
+			return err
+		}
+		return changed(ctx, id, brand)
+	})
 }
 
 // Order sells one of each product, or none of them.
-func (db *Database) Order(ctx context.Context, ids []int64) error {
+func (db *Database) Order(ctx context.Context, ids []int64, changed onChange) error {
 	return db.transact(ctx, func(tx *sql.Tx) error {
 		// Orders that lock their rows in one order cannot deadlock.
 		for _, id := range slices.Sorted(slices.Values(ids)) {
-			err := changeRow(ctx, tx, errOutOfStock,
-				"UPDATE catalog_products SET stock = stock - 1, sold = sold + 1 WHERE id = $1 AND stock > 0", id)
+			var p Product
+			err := tx.QueryRowContext(ctx, "UPDATE catalog_products SET stock = stock - 1, sold = sold + 1 WHERE id = $1 RETURNING brand, stock", id).Scan(&p.Brand, &p.Stock)
+			if err == nil && p.Stock < 0 {
+				err = errOutOfStock
+			}
+			if err == nil {
+				err = changed(ctx, id, p.Brand)
+			}
 			if err != nil {
 				return fmt.Errorf("product %d: %w", id, err)
 			}
@@ -199,22 +209,6 @@ func (db *Database) transact(ctx context.Context, work func(*sql.Tx) error) erro
 		return err
 	}
 	return tx.Commit()
-}
-
-type executor interface {
-	ExecContext(ctx context.Context, statement string, args ...any) (sql.Result, error)
-}
-
-// changeRow returns ifNone if the statement changes no row.
-func changeRow(ctx context.Context, on executor, ifNone error, statement string, args ...any) error {
-	result, err := on.ExecContext(ctx, statement, args...)
-	if err != nil {
-		return err
-	}
-	if changed, err := result.RowsAffected(); err != nil || changed > 0 {
-		return err
-	}
-	return ifNone
 }
 
 // query runs when it is iterated, and scans each row into the fields of a T.

@@ -145,7 +145,7 @@ func (d *demo) refreshAhead(ctx context.Context) error {
 		return err
 	}
 	// A sale of which the cache is not told.
-	if err := d.shops[0].db.Order(ctx, []int64{900}); err != nil {
+	if err := d.shops[0].db.Order(ctx, []int64{900}, func(context.Context, int64, string) error { return nil }); err != nil {
 		return err
 	}
 	stalled := make(chan struct{})

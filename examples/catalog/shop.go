@@ -28,6 +28,7 @@ type Shop struct {
 	ids    *bloom.Filter[int64]
 
 	products    *tiered.Cache[int64, Product]
+	productByID *tiered.Batcher[int64, Product]
 	listings    *tiered.Cache[Listing, []int64]
 	categories  *tiered.Cache[int64, *Category]
 	bestsellers *tiered.Cache[int, []int64]
@@ -73,7 +74,15 @@ func (s *Shop) addCaches(config Config) error {
 	s.carts, errs[4] = tiered.New(s.node, "carts", tiered.Options[int64, []int64]{
 		WaitForPeers: true, // a customer's next request may go to any node
 	})
-	return errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	s.productByID = s.products.Batched(s.loadProducts())
+	return nil
+}
+
+func (s *Shop) loadProducts() func(context.Context, []int64) (map[int64]Product, error) {
+	return tiered.Rows(s.db.Products, func(p Product) int64 { return p.ID })
 }
 
 // Shutdown gives invalidations that Redis has yet to take until ctx ends.
@@ -81,13 +90,14 @@ func (s *Shop) Shutdown(ctx context.Context) error {
 	return errors.Join(s.locker.Close(), s.node.Shutdown(ctx))
 }
 
+// Product shares its query with the other requests that miss at the same time.
 func (s *Shop) Product(ctx context.Context, id int64) (Product, error) {
-	return s.products.Get(ctx, id, s.db.Product)
+	return s.productByID.Get(ctx, id)
 }
 
 // Products returns those that exist, in the order of ids, from one query at most.
 func (s *Shop) Products(ctx context.Context, ids []int64) ([]Product, error) {
-	found, err := s.products.GetMany(ctx, ids, tiered.Rows(s.db.Products, func(p Product) int64 { return p.ID }))
+	found, err := s.products.GetMany(ctx, ids, s.loadProducts())
 	if err != nil {
 		return nil, err
 	}
@@ -134,27 +144,16 @@ func (s *Shop) AddProduct(ctx context.Context, p Product) error {
 }
 
 func (s *Shop) SetPrice(ctx context.Context, id, cents int64) error {
-	return s.changeProducts(ctx, []int64{id}, func(ctx context.Context) error { return s.db.SetPrice(ctx, id, cents) })
+	return s.node.Update(ctx, func(ctx context.Context) error { return s.db.SetPrice(ctx, id, cents, s.invalidate) })
 }
 
 func (s *Shop) Order(ctx context.Context, ids []int64) error {
-	return s.changeProducts(ctx, ids, func(ctx context.Context) error { return s.db.Order(ctx, ids) })
+	return s.node.Update(ctx, func(ctx context.Context) error { return s.db.Order(ctx, ids, s.invalidate) })
 }
 
-// changeProducts runs one transaction, and invalidates its products and every page of their brands.
-func (s *Shop) changeProducts(ctx context.Context, ids []int64, commit func(context.Context) error) error {
-	products, err := s.Products(ctx, ids)
-	if err != nil {
-		return err
-	}
-	if len(products) < len(ids) {
-		return tiered.ErrNotFound
-	}
-	var tags []string
-	for _, p := range products {
-		tags = append(tags, brandTag(p.Brand))
-	}
-	return s.node.Update(ctx, commit, s.products.Keys(ids...), tiered.Tags(tags...))
+// invalidate joins a product, and every page of its brand, to the write that ctx belongs to.
+func (s *Shop) invalidate(ctx context.Context, id int64, brand string) error {
+	return s.node.Delete(ctx, s.products.Keys(id), tiered.Tags(brandTag(brand)))
 }
 
 func (s *Shop) AddToCart(ctx context.Context, customer, product int64) error {
