@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -19,6 +20,7 @@ type subject struct {
 	*tiered.Cache[int64, product]
 	node *tiered.Node
 	db   *database[int64, product]
+	rows *tiered.Batcher[int64, product]
 }
 
 // publicCall is a call, and the proof that it did what its name says.
@@ -45,6 +47,7 @@ const (
 
 func localHits(s tiered.Stats) uint64 { return s.LocalHits }
 func redisHits(s tiered.Stats) uint64 { return s.RedisHits }
+func loads(s tiered.Stats) uint64     { return s.Loads }
 func misses(s tiered.Stats) uint64    { return s.Misses }
 
 var (
@@ -55,6 +58,16 @@ var (
 )
 
 func tagOf(id int64) string { return "row:" + strconv.FormatInt(id, 10) }
+
+func errorOf(_ product, err error) error { return err }
+
+func get(ctx context.Context, s subject, id int64) error {
+	return errorOf(s.Get(ctx, id%callRows, s.db.load))
+}
+
+func miss(ctx context.Context, s subject, id int64) error {
+	return errorOf(s.Get(ctx, callRows+id, s.db.load))
+}
 
 func commitNothing(context.Context) error { return nil }
 
@@ -70,6 +83,17 @@ var publicCalls = []publicCall{
 	},
 	{name: "GetMany-100-local", counter: localHits, each: callPage, do: func(ctx context.Context, s subject, id int64) error { return s.page(ctx, id*callPage%callRows) }},
 	{name: "GetMany-100-miss", opts: tiny, counter: misses, each: callPage, do: func(ctx context.Context, s subject, id int64) error { return s.page(ctx, callRows+id*callPage) }},
+	{name: "Get-local", counter: localHits, each: 1, do: get},
+	{name: "Get-local-audited-each-10ms", opts: productOptions{AuditEvery: 10 * time.Millisecond}, counter: localHits, each: 1, do: get},
+	{name: "Batched-local", counter: localHits, each: 1, do: func(ctx context.Context, s subject, id int64) error {
+		return errorOf(s.rows.Get(ctx, id%callRows))
+	}},
+	{name: "Get-miss", opts: tiny, counter: misses, each: 1, do: miss},
+	{name: "Get-miss-SoftTimeout", opts: productOptions{LocalMaxBytes: tinyTier, StaleIfError: time.Hour, SoftTimeout: time.Second}, counter: misses, each: 1, do: miss},
+	{name: "Get-Bypass", counter: loads, each: 1, do: func(ctx context.Context, s subject, id int64) error { return get(tiered.Bypass(ctx), s, id) }},
+	{name: "Refresh", counter: loads, each: 1, do: func(ctx context.Context, s subject, id int64) error {
+		return errorOf(s.Refresh(ctx, id%callRows, s.db.load))
+	}},
 	{name: "Set", effect: stores, do: func(ctx context.Context, s subject, id int64) error { return s.Set(ctx, id, newProduct(id, 1)) }},
 	{name: "SetMany-100", effect: stores, do: func(ctx context.Context, s subject, id int64) error {
 		values := make(map[int64]product, callPage)
@@ -79,6 +103,9 @@ var publicCalls = []publicCall{
 		return s.SetMany(ctx, values)
 	}},
 	{name: "Update", effect: invalidates, do: func(ctx context.Context, s subject, id int64) error { return s.Update(ctx, id, commitNothing) }},
+	{name: "Node.Update-1-joined-key", effect: invalidates, do: func(ctx context.Context, s subject, id int64) error {
+		return s.node.Update(ctx, func(ctx context.Context) error { return s.Delete(ctx, id) })
+	}},
 	{name: "Node.Update-3-keys-1-tag", opts: tagged, effect: invalidates, do: func(ctx context.Context, s subject, id int64) error {
 		return s.node.Update(ctx, commitNothing, s.Keys(3*id, 3*id+1, 3*id+2), tiered.Tags(tagOf(id)))
 	}},
@@ -101,6 +128,7 @@ func BenchmarkCalls(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/callers=%d", c.name, callers), func(b *testing.B) { c.run(b, callers) })
 		}
 	}
+	timeBatchedCalls(b)
 	timePrimitiveCalls(b)
 }
 
@@ -116,6 +144,7 @@ func (c publicCall) run(b *testing.B, callers int) {
 		settle = func() { awaitSecondDeletes(b, s.node, rdb, shortDelay) }
 	}
 	s.Cache = newTiered(b, s.node, "products", c.opts)
+	s.rows = s.Batched(s.db.loadMany)
 	spread(b, 2, callRows/callPage, func(job int) error { return s.page(ctx, int64(job*callPage)) })
 	must(b, s.notFound(ctx, -1))
 
