@@ -11,6 +11,8 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -42,7 +44,14 @@ type Category struct {
 	Children []*Category
 }
 
+type User struct {
+	ID    int64
+	Email string
+}
+
 type Database interface {
+	User(ctx context.Context, id int64) (User, error)
+	UserID(ctx context.Context, email string) (int64, error)
 	Product(ctx context.Context, id int64) (Product, error)
 	Products(ctx context.Context, ids []int64) ([]Product, error)
 	AllIDs(ctx context.Context) iter.Seq2[int64, error]
@@ -63,6 +72,9 @@ var (
 	writeReport          func(ctx context.Context, fence uint64) error
 	commit, sendMail     func(context.Context) error
 	id, customer         int64
+	email, newEmail      string
+	databaseOf           func(tenant string) Database
+	pool                 *sql.DB
 
 	rdb       redis.UniversalClient
 	node      *tiered.Node
