@@ -97,19 +97,29 @@ func entryOverhead(b *testing.B, _ library) figures {
 	return figures{"B/entry": (after-before)/rows - payload}
 }
 
-// entryOverheadWhenFull adds what eviction needs, which is most when keys come back.
 func entryOverheadWhenFull(b *testing.B, _ library) figures {
-	const rows, reads, payload = 1_000_000, 3_000_000, 16
-	n, db := newNode(b, nil, tiered.NodeOptions{}), newDatabase(byID(func(id int64) int64 { return id }))
+	return figures{"B/entry": fullOverhead(b, 3_000_000)}
+}
+
+func TestEntryInAFullCacheCostsAtMost300Bytes(t *testing.T) {
+	if bytes := fullOverhead(t, 1_000_000); bytes > 300 {
+		t.Errorf("an entry costs %.0f bytes", bytes)
+	}
+}
+
+// fullOverhead adds to entryOverhead what eviction needs, which is most when keys come back.
+func fullOverhead(tb testing.TB, reads int) float64 {
+	const rows, payload = 1_000_000, 16
+	n, db := newNode(tb, nil, tiered.NodeOptions{}), newDatabase(byID(func(id int64) int64 { return id }))
 	before := liveHeap()
-	c, next := newTiered(b, n, "products", tiered.Options[int64, int64]{LocalMaxBytes: memoryBudget}), newZipf(0, rows)
-	spread(b, 1, reads, func(int) error {
+	c, next := newTiered(tb, n, "products", tiered.Options[int64, int64]{LocalMaxBytes: memoryBudget}), newZipf(0, rows)
+	spread(tb, 1, reads, func(int) error {
 		_, err := c.Get(ctx, int64(next()), db.load)
 		return err
 	})
 	heap, held := liveHeap()-before, c.Stats().LocalEntries
-	expectShare(b, "rows held", held, db.loads.Load(), 0.01, 0.5)
-	return figures{"B/entry": heap/float64(held) - payload}
+	expectShare(tb, "rows held", held, db.loads.Load(), 0.01, 0.5)
+	return heap/float64(held) - payload
 }
 
 func emptyCache(b *testing.B, _ library) figures {

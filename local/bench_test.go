@@ -105,6 +105,10 @@ func BenchmarkMiss(b *testing.B) {
 	for i := range skewed {
 		skewed[i] = int32(zipf.Uint64())
 	}
+	uniform := make([]int32, 1<<23)
+	for i := range uniform {
+		uniform[i] = rand.Int32N(200_000)
+	}
 	for _, load := range []struct {
 		name     string
 		limits   Options
@@ -114,6 +118,7 @@ func BenchmarkMiss(b *testing.B) {
 		{"cycle/500 entries", Options{MaxEntries: 500}, cycle},
 		{"zipf/500 entries", Options{MaxEntries: 500}, skewed},
 		{"zipf/100,000 entries", Options{MaxEntries: 100_000}, skewed},
+		{"uniform/100,000 entries", Options{MaxEntries: 100_000}, uniform},
 	} {
 		for _, callers := range []int{1, 64} {
 			b.Run(fmt.Sprintf("%s/callers=%d", load.name, callers), func(b *testing.B) {

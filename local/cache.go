@@ -53,7 +53,6 @@ type Stats struct {
 // Cache maps keys to values within a limit. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
 	// Read without the lock.
-	hasher     hasher[K]
 	hits       *stripedCounter
 	keyBytes   func(*K) int64
 	valueBytes func(*V) int64
@@ -84,13 +83,13 @@ func New[K comparable, V any](opts Options) (*Cache[K, V], error) {
 		opts.MaxBytes = defaultMaxBytes
 	}
 	c := &Cache[K, V]{
-		hasher:     newHasher[K](),
 		hits:       new(stripedCounter),
 		keyBytes:   shape.Sizer[K](),
 		valueBytes: shape.Sizer[V](),
 		entryBytes: entryBytes[K, V](),
 		sweeper:    sweeper{due: mono.Never},
 	}
+	c.table.hasher = newHasher[K]()
 	c.table.clear()
 	c.policy = policy[K, V]{limits: opts, table: &c.table, lock: &c.mu, background: &c.background}
 	return c, nil
@@ -117,7 +116,7 @@ func (c *Cache[K, V]) Set(key K, value V, ttl time.Duration) {
 // Peek returns the entry for key, or nil if it is absent or the cache is
 // closed. It reads no clock and records nothing, so the entry may have expired.
 func (c *Cache[K, V]) Peek(key K) *Entry[K, V] {
-	return c.table.find(c.hasher.hash(key), key)
+	return c.table.find(c.table.hasher.hash(key), key)
 }
 
 // Touch counts a hit on an entry that Peek returned, even one removed since.
@@ -135,42 +134,45 @@ func (c *Cache[K, V]) Put(key K, value V, heapBytes int64, ttl time.Duration) {
 
 func (c *Cache[K, V]) store(e *Entry[K, V], heapBytes int64, ttl time.Duration) {
 	const maxHeapBytes = math.MaxInt64 >> 16 // beyond any real value, and safe to sum
-	e.hash = c.hasher.hash(e.key)
-	e.bytes = c.entryBytes + c.keyBytes(&e.key) + min(max(heapBytes, 0), maxHeapBytes)
+	if key := e.key; key != e.key {
+		return // it holds a NaN, so nothing could find the entry again
+	}
+	e.mark.Store(marked)
+	e.size = sizeOf(c.entryBytes + c.keyBytes(&e.key) + min(max(heapBytes, 0), maxHeapBytes))
 	e.expires = mono.Never
 	if ttl > 0 {
 		e.expires = mono.Now().Add(ttl)
 	}
 
-	if c.put(e) {
+	if c.put(c.table.hashOf(e.key), e) {
 		// Ristretto counts accesses in a goroutine, and drops them if that gets no CPU.
 		runtime.Gosched()
 	}
 }
 
 // put reports whether it handed ristretto accesses to count.
-func (c *Cache[K, V]) put(e *Entry[K, V]) bool {
+func (c *Cache[K, V]) put(hash uint64, e *Entry[K, V]) bool {
 	c.putMu.Lock()
 	defer c.putMu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := &c.policy
-	if !p.fits(1, e.bytes) {
-		c.discard(e.hash, e.key)
+	if !p.fits(1, e.size.bytes()) {
+		c.discard(hash, e.key)
 		return false
 	}
-	p.makeRoom(e)
+	p.makeRoom(hash, e)
 	if c.closed {
 		return false
 	}
-	p.put(e)
+	p.put(hash, e)
 	c.sweepBy(e.expires)
 	return p.started() && p.mainRegion.flush()
 }
 
 // Delete removes key. If the key comes back soon, it keeps its frequency.
 func (c *Cache[K, V]) Delete(key K) {
-	hash := c.hasher.hash(key)
+	hash := c.table.hashOf(key)
 	if c.table.find(hash, key) == nil {
 		return
 	}

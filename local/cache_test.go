@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -102,18 +103,24 @@ func TestValueTooBigToKeepStillRemovesTheOldOne(t *testing.T) {
 // Ristretto alone stores no keys, and so confuses two that hash alike.
 func TestKeysWithOneHashStayApart(t *testing.T) {
 	const keys = 600 // enough to saturate a bucket's overflow count
-	c := newCache[int, int](t, Options{MaxEntries: keys / 2})
-	const hash = 7
+	c := newCache[any, int](t, Options{MaxEntries: keys / 2})
+	// The hash of an interface leaves out its type, so empty values of any type collide.
+	key := func(i int) any {
+		return reflect.Zero(reflect.ArrayOf(0, reflect.ArrayOf(i, reflect.TypeFor[byte]()))).Interface()
+	}
+	if c.table.hashOf(key(0)) != c.table.hashOf(key(1)) {
+		t.Fatal("the keys do not collide")
+	}
 	for step := range 4 * keys {
-		key := step % keys
-		c.put(&Entry[int, int]{key: key, Value: key, hash: hash, expires: math.MaxInt64})
-		if e := c.table.find(hash, key); e == nil || e.Value != key {
-			t.Fatalf("key %d gives %v", key, e)
+		i := step % keys
+		c.Put(key(i), i, 0, 0)
+		if e := c.Peek(key(i)); e == nil || e.Value != i {
+			t.Fatalf("key %d gives %v", i, e)
 		}
 	}
 	var found int64
-	for key := range keys {
-		if c.table.find(hash, key) != nil {
+	for i := range keys {
+		if c.Peek(key(i)) != nil {
 			found++
 		}
 	}
@@ -129,8 +136,8 @@ func TestKeysCompareAsInAMap(t *testing.T) {
 		c.Set(math.NaN(), 1, 0)
 	}
 	c.Set(0, 2, 0)
-	if got, _ := c.Get(math.Copysign(0, -1)); got != 2 || c.Peek(math.NaN()) != nil {
-		t.Errorf("-0 gives %d, NaN %v", got, c.Peek(math.NaN()))
+	if got, _ := c.Get(math.Copysign(0, -1)); got != 2 || c.Peek(math.NaN()) != nil || c.Stats().Entries != 1 {
+		t.Errorf("-0 gives %d, NaN %v, in %d entries", got, c.Peek(math.NaN()), c.Stats().Entries)
 	}
 	checkInvariants(t, c)
 }

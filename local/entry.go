@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math/bits"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -20,30 +21,58 @@ const (
 // Entry is one stored value. A later Put of its key makes a new Entry.
 type Entry[K comparable, V any] struct {
 	// What a hit reads comes first, to share a cache line.
-	key      K
-	hit      atomic.Bool // since the policy last looked
-	inMain   bool        // guarded by the cache's lock
-	standing standing    // guarded by the cache's lock
+	key K
+	// mark is zero after a hit. The policy then sets it to marked plus the time.
+	mark     atomic.Uint32
+	inMain   bool     // guarded by the cache's lock
+	standing standing // guarded by the cache's lock
+	size     size
 
 	// Value must not be changed.
 	Value V
 
 	expires mono.Time
-	hash    uint64
-	bytes   int64
 
 	prev, next *Entry[K, V] // guarded by the cache's lock
 }
 
+const marked = 1 << 16
+
 // touch writes only if it must, so that readers of a hot entry only read it.
 func (e *Entry[K, V]) touch() {
-	if !e.hit.Load() {
-		e.hit.Store(true)
+	if e.mark.Load() != 0 {
+		e.mark.Store(0)
 	}
 }
 
-// takeHit reports whether the entry was hit since the last call.
-func (e *Entry[K, V]) takeHit() bool { return e.hit.Load() && e.hit.Swap(false) }
+// wasHit reports whether the entry was hit since it was last marked.
+func (e *Entry[K, V]) wasHit() bool { return e.mark.Load() == 0 }
+
+func (e *Entry[K, V]) markAt(now tick) { e.mark.Store(marked | uint32(now)) }
+
+// idle is how long the entry has gone without a hit since it was marked.
+func (e *Entry[K, V]) idle(now tick) tick {
+	if mark := e.mark.Load(); mark != 0 {
+		return now - tick(mark)
+	}
+	return 0
+}
+
+// size is a number of bytes in floating point, so that it fits beside an entry's flags.
+type size uint16
+
+const fractionBits = 9
+
+// sizeOf is exact up to 1 KiB, and above that rounds up by less than 0.2%.
+func sizeOf(bytes int64) size {
+	shift := max(bits.Len64(uint64(bytes))-fractionBits-1, 0)
+	return size(shift<<fractionBits) + size((bytes+1<<shift-1)>>shift)
+}
+
+func (s size) bytes() int64 {
+	shift := max(int64(s>>fractionBits)-1, 0)
+	return (int64(s) - shift<<fractionBits) << shift
+}
 
 // entryBytes is the heap that an entry takes before anything it references.
 func entryBytes[K comparable, V any]() int64 {
@@ -67,7 +96,7 @@ func (q *queue[K, V]) push(e *Entry[K, V]) {
 	}
 	q.newest = e
 	q.len++
-	q.bytes += e.bytes
+	q.bytes += e.size.bytes()
 }
 
 func (q *queue[K, V]) remove(e *Entry[K, V]) {
@@ -83,7 +112,7 @@ func (q *queue[K, V]) remove(e *Entry[K, V]) {
 	}
 	e.prev, e.next = nil, nil
 	q.len--
-	q.bytes -= e.bytes
+	q.bytes -= e.size.bytes()
 }
 
 // requeue makes an entry the newest.

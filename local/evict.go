@@ -15,10 +15,8 @@ const (
 	// each one that leaves the window.
 	handSteps = 2
 
-	// mainHitWeight is how many accesses a hit in the main region counts for.
-	// Ristretto admits on a tie, so with equal weights the keys of a long loop
-	// would keep pushing each other out just before their turn.
-	mainHitWeight = 2
+	// maxAppeals is how often a batch offers ristretto the entries that it dropped too soon.
+	maxAppeals = 4
 
 	// While more than this fraction of the cache is free in the main region, it is
 	// offered every entry. Less is left for the keys that come back.
@@ -27,8 +25,8 @@ const (
 
 // makeRoom evicts until e fits. It may release the cache's lock, and other
 // goroutines may then remove entries, but none may add one.
-func (p *policy[K, V]) makeRoom(e *Entry[K, V]) {
-	for batches := 0; !p.hasRoomFor(e); batches++ {
+func (p *policy[K, V]) makeRoom(hash uint64, e *Entry[K, V]) {
+	for batches := 0; !p.hasRoomFor(hash, e); batches++ {
 		switch {
 		case p.entries() == 0:
 			p.stop() // its memory is all that is left to give up
@@ -36,11 +34,11 @@ func (p *policy[K, V]) makeRoom(e *Entry[K, V]) {
 			p.start()
 		case p.window.len == 0:
 			p.mainRegion.shrink(p.mainCost() - p.batchCost())
-			p.applyDecisions()
+			p.applyDecisions(0)
 		case batches < patientBatches:
 			p.collectMainHits()
 			if p.drainWindow() {
-				p.applyDecisions()
+				p.applyDecisions(maxAppeals)
 			}
 		default:
 			p.evict(p.window.oldest)
@@ -59,11 +57,14 @@ func (p *policy[K, V]) batchCost() int64 { return p.capacity() / p.entries() * p
 
 // collectMainHits moves a hand on round the main region, and tells ristretto of the hits that it finds.
 func (p *policy[K, V]) collectMainHits() {
+	now := p.history.now()
 	for range min(p.batchLen()*handSteps, p.main.len) {
 		e := p.main.oldest
-		if e.takeHit() {
-			p.mainRegion.count(e.hash, mainHitWeight)
+		if e.wasHit() {
+			e.markAt(now)
+			p.mainRegion.count(p.table.hashOf(e.key), 1)
 		}
+		p.history.noteIdle(e.idle(now))
 		e.standing = admitted
 		p.main.requeue(e)
 	}
@@ -73,16 +74,17 @@ func (p *policy[K, V]) collectMainHits() {
 // round again, one whose key was reused is offered to ristretto, and the rest go.
 // Room in the main region waives these conditions. It reports whether it offered any.
 func (p *policy[K, V]) drainWindow() (offered bool) {
-	quota, capacity := p.batchCost(), p.capacity()
+	quota, capacity, now := p.batchCost(), p.capacity(), p.history.now()
 	mainLimit := int64(float64(capacity) * (1 - p.history.windowShare))
 	p.mainRegion.setLimit(mainLimit)
 	for visits := min(p.batchLen()*visitsPerEntry, p.window.len); visits > 0 && quota > 0; visits-- {
 		e := p.window.oldest
-		hit := e.takeHit()
+		hit := e.wasHit()
+		e.markAt(now)
 		if hit {
-			p.mainRegion.count(e.hash, 1)
+			p.mainRegion.count(p.table.hashOf(e.key), 1)
 		}
-		cost, vacant := p.cost(1, e.bytes), mainLimit-p.mainCost()
+		cost, vacant := p.cost(1, e.size.bytes()), mainLimit-p.mainCost()
 		switch {
 		case vacant > capacity/vacantOneIn || e.standing != unproven && (!hit || cost <= vacant):
 			p.offer(e)
@@ -100,9 +102,10 @@ func (p *policy[K, V]) drainWindow() (offered bool) {
 
 // offer files an entry in the main region until ristretto drops it.
 func (p *policy[K, V]) offer(e *Entry[K, V]) {
+	hash := p.table.hashOf(e.key)
 	// Ristretto would take two keys with one hash for the same.
-	taken := e.hash == fillerHash || p.table.findInMain(e.hash) != nil
-	if taken || !p.mainRegion.offer(e.hash, p.cost(1, e.bytes)) {
+	taken := hash == fillerHash || p.table.findInMain(hash) != nil
+	if taken || !p.mainRegion.offer(hash, p.cost(1, e.size.bytes())) {
 		p.evict(e)
 		return
 	}
@@ -112,18 +115,32 @@ func (p *policy[K, V]) offer(e *Entry[K, V]) {
 }
 
 // applyDecisions waits for ristretto, and takes what it has dropped out of the main region.
-func (p *policy[K, V]) applyDecisions() {
+//
+// Ristretto evicts the worst of five entries, which is a good one when few are bad.
+// So an entry that was in use is offered again, up to so many times, and
+// ristretto compares it with five others.
+func (p *policy[K, V]) applyDecisions(appeals int) {
+	var again []*Entry[K, V]
 	for _, hash := range p.mainRegion.wait(p.lock) {
 		e := p.table.findInMain(hash)
 		if e == nil {
-			continue // it was removed during the wait
+			continue // it was named twice, or removed during the wait
 		}
 		p.moveToWindow(e)
-		if e.hit.Load() {
+		switch {
+		case e.wasHit():
 			e.standing = admitted // ristretto has not heard of this hit, so it gets a turn in the window
-		} else {
+		case appeals > 0 && e.standing == admitted && float64(e.idle(p.history.now())) <= p.history.longIdle:
+			again = append(again, e)
+		default:
 			p.evict(e)
 		}
+	}
+	for _, e := range again {
+		p.offer(e)
+	}
+	if len(again) > 0 {
+		p.applyDecisions(appeals - 1)
 	}
 }
 

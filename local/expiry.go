@@ -81,7 +81,7 @@ func (c *Cache[K, V]) beginSweep(now mono.Time) bool {
 func (c *Cache[K, V]) discardIfPresent(e *Entry[K, V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.table.locate(e.hash, e).entry != nil {
+	if c.table.locate(c.table.hashOf(e.key), e).entry != nil {
 		c.policy.discard(e)
 	}
 }

@@ -1,10 +1,8 @@
 package local
 
 import (
-	"runtime"
-	"runtime/debug"
-	"slices"
 	"testing"
+	"testing/synctest"
 
 	"go.uber.org/goleak"
 )
@@ -21,25 +19,41 @@ func newCache[K comparable, V any](t testing.TB, opts Options) *Cache[K, V] {
 	return c
 }
 
-// needsFrequencies is for a test that fails if ristretto misses many accesses.
-// It does under the race detector, where its sync.Pool drops buffers on purpose,
-// and can while its goroutine waits on a thread that the machine is not running.
-func needsFrequencies(t *testing.T) {
+// withEveryAccessCounted runs a test on a cache whose ristretto misses no access.
+// Ristretto drops accesses when its goroutine is behind, and under the race
+// detector its sync.Pool drops partly filled buffers. So this one has buffers of
+// one, and request hands them over singly.
+func withEveryAccessCounted(t *testing.T, entries int, test func(*testing.T, *Cache[int, int])) {
 	t.Helper()
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("ristretto counts almost no accesses under the race detector")
-	}
-	threads := runtime.GOMAXPROCS(1)
-	t.Cleanup(func() { runtime.GOMAXPROCS(threads) })
+	synctest.Test(t, func(t *testing.T) {
+		c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
+		requestRange(c, 0, entries, 1)
+		c.policy.start()
+		c.policy.mainRegion.close()
+		c.policy.mainRegion = newMainRegion(c.policy.sizedFor, 1)
+		c.policy.mainRegion.bufferLen = neverFull
+		test(t, c)
+		checkInvariants(t, c)
+	})
 }
+
+// neverFull is a buffer length with which a Put hands ristretto no access itself.
+const neverFull = 1 << 20
 
 // request reads a key and stores it on a miss. It reports a hit.
 func request(c *Cache[int, int], key int) bool {
-	_, ok := c.Get(key)
-	if !ok {
-		c.Set(key, key, 0)
+	if _, ok := c.Get(key); ok {
+		return true
 	}
-	return ok
+	c.Set(key, key, 0)
+	if m := c.policy.mainRegion; m != nil && m.bufferLen == neverFull {
+		for _, hash := range m.accesses {
+			m.ristretto.Get(hash)
+			synctest.Wait()
+		}
+		m.accesses = m.accesses[:0]
+	}
+	return false
 }
 
 // requestRange asks for n keys in turn, several times, and returns the last pass's hits.
@@ -78,11 +92,11 @@ func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 	for _, q := range []*queue[K, V]{&p.window, &p.main} {
 		var n, bytes int64
 		for e := q.oldest; e != nil; e = e.next {
-			if c.table.locate(e.hash, e).entry == nil || e.inMain != (q == &p.main) {
+			if c.table.locate(c.table.hashOf(e.key), e).entry == nil || e.inMain != (q == &p.main) {
 				t.Fatalf("key %v is misfiled", e.key)
 			}
 			n++
-			bytes += e.bytes
+			bytes += e.size.bytes()
 		}
 		if n != q.len || bytes != q.bytes {
 			t.Fatalf("a region has %d entries of %d bytes, and counts %d of %d", n, bytes, q.len, q.bytes)

@@ -21,8 +21,12 @@ const (
 	// maxFrequency is where ristretto's counters stop.
 	maxFrequency = 16
 
-	// fillerHash is a key of ristretto's that stands for no entry. See age and shrink.
+	// fillerHash is a key of ristretto's that stands for no entry. See shrink.
 	fillerHash = 0
+
+	// Ristretto picks one of 256 maps by the low byte of a key. It gets hashes
+	// rotated, so that this is a byte which the table does not use.
+	mapByteShift = 40
 
 	// neverTick is the longest pause, in seconds, that is safe to ask of
 	// ristretto's expiry ticker. No item has a TTL, so it has nothing to do.
@@ -52,7 +56,9 @@ type mainRegion struct {
 // newMainRegion starts ristretto for a cache of about that many entries.
 func newMainRegion(entries, bufferLen int64) *mainRegion {
 	m := &mainRegion{bufferLen: int(bufferLen)}
-	drop := func(item *ristretto.Item[struct{}]) { m.dropped = append(m.dropped, item.Key) }
+	drop := func(item *ristretto.Item[struct{}]) {
+		m.dropped = append(m.dropped, bits.RotateLeft64(item.Key, mapByteShift))
+	}
 	counters := int64(1) << bits.Len64(uint64(entries*countersPerEntry+spareCounters))
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
 		// Ristretto rounds this up again. Asking for more would double its doorkeeper.
@@ -61,6 +67,7 @@ func newMainRegion(entries, bufferLen int64) *mainRegion {
 		BufferItems:            int64(m.bufferLen),
 		IgnoreInternalCost:     true,
 		TtlTickerDurationInSec: neverTick,
+		KeyToHash:              func(hash uint64) (uint64, uint64) { return bits.RotateLeft64(hash, -mapByteShift), 0 },
 		OnEvict:                drop,
 		OnReject:               drop,
 	})
@@ -71,16 +78,22 @@ func newMainRegion(entries, bufferLen int64) *mainRegion {
 	return m
 }
 
+// skew makes a hash twice as likely to pick ristretto's first map as its last.
+// Maps of equal size would all double at once, and leave the cache with its
+// largest part half empty.
+func skew(hash uint64) uint64 {
+	const one = 1 << 16
+	x := hash >> (mapByteShift - 16) % one
+	curved := x * (2*one + x) / (3 * one)
+	return hash&^(0xff<<mapByteShift) | curved>>8<<mapByteShift
+}
+
 // count adds to a key's frequency, from the next flush on.
 func (m *mainRegion) count(hash uint64, times int) {
 	for range min(times, queuedBuffers*m.bufferLen-len(m.accesses)) {
 		m.accesses = append(m.accesses, hash)
 	}
 }
-
-// age counts an access that raises no entry's frequency. Ristretto halves all
-// frequencies after a fixed number of accesses, and this brings that closer.
-func (m *mainRegion) age() { m.count(fillerHash, 1) }
 
 // flush hands ristretto the full buffers of accesses, and reports whether there were any.
 func (m *mainRegion) flush() bool {

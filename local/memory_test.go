@@ -65,22 +65,20 @@ func TestSmallCacheExceedsItsLimitByNoMoreThanTheFixedHeap(t *testing.T) {
 	}
 }
 
-// The sizes span a doubling, since ristretto's maps and sketch grow in steps.
-func TestFullCacheOfReusedKeysTakesUnder300BytesAnEntryOnAverage(t *testing.T) {
-	var heap, held int64
-	for _, entries := range []int{9000, 12_000, 15_000} {
-		before := heaptest.Live()
-		c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
-		random := rand.New(rand.NewPCG(1, 1))
-		for range 6 * entries {
-			request(c, random.IntN(3*entries))
-		}
-		checkInvariants(t, c)
-		heap += heaptest.Live() - before - fixedBytes
-		held += c.Stats().Entries
+// One more word would put the two-tier cache's entries in the allocator's next size class.
+func TestEntryHeaderIsFourWords(t *testing.T) {
+	if header := unsafe.Sizeof(Entry[int64, int64]{}) - 16; header > 32 {
+		t.Errorf("the header takes %d bytes", header)
 	}
-	if each := heap/held - 2*int64(unsafe.Sizeof(0)); each > 300 {
-		t.Errorf("an entry takes %d bytes", each)
+}
+
+func TestSizeNeverRoundsDownAndBarelyUp(t *testing.T) {
+	for power := range 49 {
+		for _, bytes := range []int64{1<<power - 1, 1 << power, 1<<power + 1, 3 << power / 2} {
+			if got := sizeOf(bytes).bytes(); got < bytes || got > bytes+bytes/512 || bytes <= 1<<10 && got != bytes {
+				t.Errorf("%d bytes count as %d", bytes, got)
+			}
+		}
 	}
 }
 

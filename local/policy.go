@@ -13,7 +13,7 @@ const (
 
 	// evictionBytes is what eviction needs for each entry: a place in ristretto's
 	// two maps, its sketch and the history. All but the history grow in steps.
-	evictionBytes = 216
+	evictionBytes = 200
 
 	// fixedBytes is ristretto's queue and shards, the hit counter and a small table.
 	// It is charged only to the part of MaxBytes above smallLimit, so that a small
@@ -67,10 +67,10 @@ func (p *policy[K, V]) fits(entries, bytes int64) bool {
 		(p.limits.MaxBytes == 0 || bytes+p.overhead(entries) <= p.limits.MaxBytes)
 }
 
-func (p *policy[K, V]) hasRoomFor(e *Entry[K, V]) bool {
-	entries, bytes := p.entries()+1, p.entryBytes()+e.bytes
-	if old := p.table.find(e.hash, e.key); old != nil {
-		entries, bytes = entries-1, bytes-old.bytes
+func (p *policy[K, V]) hasRoomFor(hash uint64, e *Entry[K, V]) bool {
+	entries, bytes := p.entries()+1, p.entryBytes()+e.size.bytes()
+	if old := p.table.find(hash, e.key); old != nil {
+		entries, bytes = entries-1, bytes-old.size.bytes()
 	}
 	vacant := max(p.peakEntries-entries, 0)
 	return p.fits(entries, bytes+vacant*evictionBytes)
@@ -85,28 +85,26 @@ func (p *policy[K, V]) cost(entries, bytes int64) int64 {
 }
 
 // put stores an entry for which there is room.
-func (p *policy[K, V]) put(e *Entry[K, V]) {
-	if old := p.table.find(e.hash, e.key); old != nil {
+func (p *policy[K, V]) put(hash uint64, e *Entry[K, V]) {
+	if old := p.table.find(hash, e.key); old != nil {
 		// Ristretto evicts nothing when an item grows, so a new value is admitted anew.
 		e.standing = reused
 		e.touch()
-		p.table.replace(old, e)
-		p.unlink(old)
+		p.table.replace(hash, old, e)
+		p.unlink(hash, old)
 		p.window.push(e)
 		return
 	}
-	p.table.insert(e)
+	p.table.insert(hash, e)
 	p.window.push(e)
 	if !p.started() {
 		return
 	}
 	p.peakEntries = max(p.peakEntries, p.entries())
 	// Most new keys never come back, and would only blur the counts of those that do.
-	if p.history.recall(e.hash) {
+	if away, ok := p.history.recall(hash); ok {
 		e.standing = reused
-		p.mainRegion.count(e.hash, 1)
-	} else {
-		p.mainRegion.age()
+		p.mainRegion.count(hash, p.history.worth(away))
 	}
 }
 
@@ -120,17 +118,18 @@ func (p *policy[K, V]) discard(e *Entry[K, V]) {
 }
 
 func (p *policy[K, V]) remove(e *Entry[K, V]) {
+	hash := p.table.hashOf(e.key)
 	if p.started() {
-		p.history.record(e.hash, e.standing)
+		p.history.record(hash, e.standing)
 	}
-	p.table.remove(e)
-	p.unlink(e)
+	p.table.remove(hash, e)
+	p.unlink(hash, e)
 }
 
-func (p *policy[K, V]) unlink(e *Entry[K, V]) {
+func (p *policy[K, V]) unlink(hash uint64, e *Entry[K, V]) {
 	if e.inMain {
 		p.main.remove(e)
-		p.mainRegion.remove(e.hash)
+		p.mainRegion.remove(hash)
 	} else {
 		p.window.remove(e)
 	}

@@ -22,24 +22,43 @@ func fullCache(t *testing.T, entries int) *Cache[int, int] {
 }
 
 func TestLoopLargerThanTheCacheStillHits(t *testing.T) {
-	needsFrequencies(t)
-	if hits := requestRange(fullCache(t, 1000), 0, 2000, 3); hits < 700 {
-		t.Errorf("%d hits in a pass", hits)
-	}
+	withEveryAccessCounted(t, 1000, func(t *testing.T, c *Cache[int, int]) {
+		if hits := requestRange(c, 0, 2000, 13); hits < 900 {
+			t.Errorf("%d hits in a pass", hits)
+		}
+	})
 }
 
 // Its few misses all look like near misses of the window, which must not take over.
 func TestLoopThatAlmostFitsMostlyHits(t *testing.T) {
-	needsFrequencies(t)
 	for _, keys := range []int{2100, 2240} {
-		c := newCache[int, int](t, Options{MaxEntries: 2000})
-		requestRange(c, 0, keys, 30)
-		before := c.Stats().Hits
-		requestRange(c, 0, keys, 30)
-		if hits := (c.Stats().Hits - before) / 30; hits < 1500 {
-			t.Errorf("%d hits in a pass over %d keys", hits, keys)
-		}
+		withEveryAccessCounted(t, 2000, func(t *testing.T, c *Cache[int, int]) {
+			requestRange(c, 0, keys, 30)
+			before := c.Stats().Hits
+			requestRange(c, 0, keys, 30)
+			if hits := (c.Stats().Hits - before) / 30; hits < 1900 {
+				t.Errorf("%d hits in a pass over %d keys", hits, keys)
+			}
+		})
 	}
+}
+
+// With few idle entries, most of ristretto's samples of five hold none.
+func TestEntriesInUseOutlastIdleOnes(t *testing.T) {
+	const entries, inUse = 2000, 1600
+	withEveryAccessCounted(t, entries, func(t *testing.T, c *Cache[int, int]) {
+		random := rand.New(rand.NewPCG(1, 1))
+		misses := 0
+		for step := range 60_000 {
+			if !request(c, random.IntN(inUse)) {
+				misses++
+			}
+			request(c, 1e6+step/10-random.IntN(100))
+		}
+		if misses > 130 { // about 60, and 180 if the first sample were final
+			t.Errorf("%d misses", misses)
+		}
+	})
 }
 
 func TestLongLoopHitsFromItsSecondPass(t *testing.T) {
@@ -83,7 +102,7 @@ func TestInvalidatedKeyNeedNotProveItselfAgain(t *testing.T) {
 	c.Delete(old.key)
 	m.accesses = nil
 	c.Set(old.key, 0, 0)
-	if !slices.Equal(m.accesses, []uint64{old.hash}) || c.Peek(old.key).standing != reused {
+	if !slices.Contains(m.accesses, c.table.hashOf(old.key)) || c.Peek(old.key).standing != reused {
 		t.Errorf("ristretto hears of %v, and the key's standing is %d", m.accesses, c.Peek(old.key).standing)
 	}
 }
@@ -152,7 +171,7 @@ func TestValueThatOnlyFitsAloneIsKept(t *testing.T) {
 	c := newCache[int, int](t, Options{MaxBytes: limit})
 	requestRange(c, 0, 100, 1)
 	c.Put(-1, 0, limit-20<<10, 0)
-	c.Put(-2, 0, limit-c.entryBytes-evictionBytes, 0)
+	c.Put(-2, 0, limit-256-c.entryBytes, 0) // sizes this large go in steps of 256
 	if s := c.Stats(); c.Peek(-2) == nil || s.Entries != 1 || s.Bytes > limit {
 		t.Errorf("%+v", s)
 	}

@@ -26,6 +26,7 @@ const (
 // An entry never moves within a shard's buckets and a resize publishes a full
 // copy, so a reader cannot miss a key that is present throughout its search.
 type table[K comparable, V any] struct {
+	hasher hasher[K]
 	shards [1 << shardBits]atomic.Pointer[shard[K, V]]
 	counts [1 << shardBits]int
 }
@@ -58,6 +59,9 @@ func matching[W word](meta, hash W) W {
 }
 
 func firstSlot[W word](flags W) int { return bits.TrailingZeros64(uint64(flags)) >> 3 }
+
+// hashOf is the hash by which writers know a key. Entries do not store it, to stay small.
+func (t *table[K, V]) hashOf(key K) uint64 { return skew(t.hasher.hash(key)) }
 
 func (t *table[K, V]) find(hash uint64, key K) *Entry[K, V] {
 	buckets := t.shards[shardOf(hash)].Load().buckets
@@ -92,7 +96,7 @@ func (t *table[K, V]) locate(hash uint64, want *Entry[K, V]) position[K, V] {
 		meta := b.meta.Load()
 		for m := matching(meta, hash); m != 0; m &= m - 1 {
 			e := b.slots[firstSlot(m)].Load()
-			if e != nil && (e == want || want == nil && e.hash == hash && e.inMain) {
+			if e != nil && (e == want || want == nil && e.inMain && t.hashOf(e.key) == hash) {
 				return position[K, V]{e, b, firstSlot(m), step}
 			}
 		}
@@ -106,30 +110,30 @@ func (t *table[K, V]) locate(hash uint64, want *Entry[K, V]) position[K, V] {
 func (t *table[K, V]) findInMain(hash uint64) *Entry[K, V] { return t.locate(hash, nil).entry }
 
 // insert adds an entry whose key is absent.
-func (t *table[K, V]) insert(e *Entry[K, V]) {
-	i := shardOf(e.hash)
+func (t *table[K, V]) insert(hash uint64, e *Entry[K, V]) {
+	i := shardOf(hash)
 	t.counts[i]++
 	if n := len(t.shards[i].Load().buckets); t.counts[i] > n*maxLoad {
 		t.resize(i, max(2*n, 1))
 	}
-	t.shards[i].Load().insert(e)
+	t.shards[i].Load().insert(hash, e)
 }
 
 // replace swaps two entries of one key, with no moment at which it is absent.
-func (t *table[K, V]) replace(old, e *Entry[K, V]) {
-	at := t.locate(old.hash, old)
+func (t *table[K, V]) replace(hash uint64, old, e *Entry[K, V]) {
+	at := t.locate(hash, old)
 	at.bucket.slots[at.slot].Store(e)
 }
 
-func (t *table[K, V]) remove(e *Entry[K, V]) {
-	i := shardOf(e.hash)
+func (t *table[K, V]) remove(hash uint64, e *Entry[K, V]) {
+	i := shardOf(hash)
 	s := t.shards[i].Load()
-	at := t.locate(e.hash, e)
+	at := t.locate(hash, e)
 	at.bucket.slots[at.slot].Store(nil)
 	at.bucket.meta.Store(at.bucket.meta.Load() &^ (0xff << (8 * at.slot)))
 	for step := range at.steps {
 		// A count that reached its limit is no longer exact, so it stays there.
-		b := s.bucket(e.hash, step)
+		b := s.bucket(hash, step)
 		if meta := b.meta.Load(); meta < overflowFull {
 			b.meta.Store(meta - overflowUnit)
 		}
@@ -143,7 +147,7 @@ func (t *table[K, V]) remove(e *Entry[K, V]) {
 func (t *table[K, V]) resize(i uint64, buckets int) {
 	resized := &shard[K, V]{buckets: make([]bucket[K, V], buckets)}
 	for e := range t.shards[i].Load().entries() {
-		resized.insert(e)
+		resized.insert(t.hashOf(e.key), e)
 	}
 	t.shards[i].Store(resized)
 }
@@ -160,14 +164,14 @@ func (s *shard[K, V]) bucket(hash uint64, step int) *bucket[K, V] {
 	return &s.buckets[(int(hash)+step)&(len(s.buckets)-1)]
 }
 
-func (s *shard[K, V]) insert(e *Entry[K, V]) {
+func (s *shard[K, V]) insert(hash uint64, e *Entry[K, V]) {
 	for step := 0; ; step++ {
-		b := s.bucket(e.hash, step)
+		b := s.bucket(hash, step)
 		meta := b.meta.Load()
 		if free := ^meta & tagHighBits; free != 0 {
 			slot := firstSlot(free)
 			b.slots[slot].Store(e)
-			b.meta.Store(meta | tagOf(e.hash)<<(8*slot))
+			b.meta.Store(meta | tagOf(hash)<<(8*slot))
 			return
 		}
 		if meta < overflowFull {
