@@ -11,6 +11,8 @@ import (
 var traceDir = flag.String("traces", os.Getenv("TIERCACHE_TRACES"),
 	"directory of NAME.txt.gz access traces (default $TIERCACHE_TRACES)")
 
+var seed = flag.Uint64("seed", 0, "seed of the workloads of BenchmarkRandom")
+
 var policies = []struct {
 	name   string
 	replay Policy
@@ -41,6 +43,14 @@ func BenchmarkTraces(b *testing.B) {
 }
 
 func BenchmarkSynthetic(b *testing.B) { compare(b, Synthetic()) }
+
+// BenchmarkRandom widens the set that the policy is developed on.
+func BenchmarkRandom(b *testing.B) {
+	if *seed == 0 {
+		b.Skip("set -seed to draw random workloads")
+	}
+	compare(b, Random(*seed, 120))
+}
 
 func BenchmarkHeldOut(b *testing.B) { compare(b, HeldOut()) }
 

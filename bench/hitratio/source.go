@@ -112,3 +112,27 @@ func shifting(requests, parts uint64, s source) source {
 		return key + (step/requests+key%parts)/parts<<24
 	}
 }
+
+// zigzag asks for so many keys in order, then in reverse, over and over.
+func (g *generator) zigzag(keys uint64) source {
+	first, step := g.firstKey(), uint64(0)
+	return func() uint64 {
+		step++
+		at := step % (2 * keys)
+		return first + min(at, 2*keys-1-at)
+	}
+}
+
+// echoing repeats one of the last so many requests that share of the time, and otherwise asks s.
+func (g *generator) echoing(share float64, last int, s source) source {
+	past, step := s.take(last), 0
+	return func() uint64 {
+		key := past[g.random.IntN(last)]
+		if g.random.Float64() >= share {
+			key = s()
+		}
+		step++
+		past[step%last] = key
+		return key
+	}
+}

@@ -8,7 +8,9 @@ type Workload struct {
 }
 
 // Synthetic returns the seeded workloads that the policy is developed on.
-func Synthetic() []Workload {
+func Synthetic() []Workload { return append(shortRuns(), longRuns()...) }
+
+func shortRuns() []Workload {
 	const requests = 300_000
 	g := newGenerator(1)
 	return []Workload{
@@ -36,9 +38,7 @@ func Synthetic() []Workload {
 	}
 }
 
-// HeldOut returns workloads of other shapes, sizes and seeds. They check a
-// finished policy, and are worth nothing once it has been tuned to them.
-func HeldOut() []Workload {
+func longRuns() []Workload {
 	const requests = 400_000
 	g := newGenerator(2)
 	return []Workload{
@@ -57,4 +57,20 @@ func HeldOut() []Workload {
 		{"night-job", turns(25_000, g.zipf(40_000, 1), g.loop(12_500)).take(requests), []int{3000, 11_000}},
 		{"large-files", g.mix(0.7, g.files(g.zipf(40, 0.6), 1500), g.zipf(5000, 1)).take(requests), []int{3500, 15_000}},
 	}
+}
+
+// HeldOut returns workloads of other shapes, and random ones from another seed.
+// They check a finished policy, and are worth nothing once it has been tuned to them.
+func HeldOut() []Workload {
+	const requests, seed = 300_000, 3
+	g := newGenerator(seed)
+	return append([]Workload{
+		{"zigzag", g.zigzag(6000).take(requests), []int{1500, 4500}},
+		{"zigzag-zipf", g.mix(0.4, g.zigzag(5000), g.zipf(60_000, 0.95)).take(requests), []int{2200, 6500}},
+		{"echo-zipf", g.echoing(0.4, 300, g.zipf(120_000, 0.75)).take(requests), []int{800, 9000}},
+		{"echo-loop", g.echoing(0.3, 1000, g.loop(7000)).take(requests), []int{2600, 5500}},
+		{"echo-scan", g.echoing(0.6, 4000, g.scan()).take(requests), []int{1700}},
+		{"tenants", turns(9000, g.zipf(9000, 1), g.zipf(9000, 0.7), g.zipf(2500, 0), g.loop(1900)).take(requests), []int{2300, 7000}},
+		{"report", turns(40_000, g.zipf(30_000, 0.9), g.mix(0.7, g.loop(9000), g.zipf(2000, 1))).take(requests), []int{4000, 10_500}},
+	}, Random(seed, 80)...)
 }
