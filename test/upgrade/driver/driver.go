@@ -26,6 +26,7 @@ const redisTimeout = 20 * time.Second
 type Config struct {
 	Addrs     []string
 	Namespace string
+	Version   string
 
 	MaxStaleness, TTL, DoubleDeleteDelay, RefreshAfter, StaleIfError time.Duration
 
@@ -104,7 +105,7 @@ func New(c Config) (d *Driver, err error) {
 	}
 	opts := tiered.Options[string, row]{
 		TTL: c.TTL, DoubleDeleteDelay: c.DoubleDeleteDelay, RefreshAfter: c.RefreshAfter,
-		StaleIfError: c.StaleIfError, WaitForPeers: c.WaitForPeers,
+		StaleIfError: c.StaleIfError, WaitForPeers: c.WaitForPeers, Version: c.Version,
 	}
 	if c.Tagged {
 		opts.Tags = func(key string, _ row) []string { return strings.Split(key, "/")[:1] }
