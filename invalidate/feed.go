@@ -159,9 +159,7 @@ func (b *Bus) follow(r *remote.Record) {
 		return
 	}
 	v.delivery.heard = max(v.delivery.heard, r.Seq)
-	if r.Writer != b.namespace.Node && r.Position != v.applied {
-		v.partition.Heard(r)
-	}
+	v.partition.Heard(r)
 	if r.Seq <= v.applied.Seq {
 		return
 	}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"slices"
 	"strings"
 	"sync"
 
@@ -56,6 +57,12 @@ func (h *history) since(seq int64) (memories []memory) {
 		}
 	}
 	return memories
+}
+
+func (h *history) reachesBelow(seq int64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.records, func(m memory) bool { return m.seq < seq })
 }
 
 // markSent takes the texts of records that have been sent again.

@@ -83,9 +83,6 @@ type Partition struct {
 	down    atomic.Pointer[error]  // why the last heartbeat failed
 	refusal *atomic.Pointer[error] // the store's
 	damaged atomic.Bool            // until a heartbeat has started its state again
-	// waitingSince is when the node began to wait for others to repair a rollback, or zero.
-	waitingSince atomic.Int64
-
 	witness witness
 	history history
 	tags    tagChanges

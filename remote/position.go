@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -47,15 +48,21 @@ func newPosition(epoch, seq, nonce string) (Position, error) {
 // that reads checks that against the master's log, so the first to reach a
 // master that has lost an invalidation repairs that before it returns anything.
 type witness struct {
-	mu    sync.Mutex
-	last  known // its claims are replaced, never changed, since requests share them
-	heard claim // from messages
+	mu   sync.Mutex
+	last known // its claims are replaced, never changed, since requests share them
+	// heard has the last record of each unbroken run of messages, until a request has carried it.
+	heard []claim
+	// lostSince is when the node found a loss that is not repaired yet, or zero.
+	lostSince mono.Time
 
 	lastWrite int64
 	// The end of this node's registration, by the server's clock and by ours.
 	registeredUntil int64
 	registeredHere  mono.Time
 }
+
+// maxHeard bounds what a request carries while messages keep being lost.
+const maxHeard = 8
 
 // known is what a node knows of a partition. It is zero until the first reply.
 type known struct {
@@ -96,8 +103,10 @@ func (w *witness) known() known {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	k := w.last
-	if w.heard.learned != 0 && !hasPosition(k.claims, w.heard.Position) {
-		k.claims = append(slices.Clip(k.claims), newClaim(w.heard.Position, w.heard.learned))
+	for _, c := range w.heard {
+		if !hasPosition(k.claims, c.Position) {
+			k.claims = append(slices.Clip(k.claims), newClaim(c.Position, c.learned))
+		}
 	}
 	return k
 }
@@ -112,10 +121,20 @@ func (w *witness) registration() int64 {
 	return w.registeredUntil
 }
 
-func (w *witness) lastWritten() int64 {
+// evidence returns what tells of a loss once the log no longer reaches back to a claim.
+func (w *witness) evidence() (lastWrite int64, foundLoss bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.lastWrite
+	return w.lastWrite, w.lostSince != 0
+}
+
+// noteLoss returns how long ago the node first found it.
+func (w *witness) noteLoss() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := mono.Now()
+	w.lostSince = cmp.Or(w.lostSince, now)
+	return now.Sub(w.lostSince)
 }
 
 // rewind takes the head of a master that has gone back in time.
@@ -138,8 +157,9 @@ func (w *witness) answered(carried []claim, head Position, clock serverClock, no
 	if head.Epoch > w.last.head.Epoch || head.Epoch == w.last.head.Epoch && head.Seq > w.last.head.Seq {
 		w.last.head = head
 	}
-	if hasPosition(carried, w.heard.Position) {
-		w.heard = claim{}
+	w.heard = slices.DeleteFunc(w.heard, func(c claim) bool { return hasPosition(carried, c.Position) })
+	if len(carried) > 0 {
+		w.lostSince = 0
 	}
 	var reply claim
 	if i := slices.IndexFunc(w.last.claims, func(c claim) bool { return c.Position == head }); i >= 0 {
@@ -180,7 +200,8 @@ func (p *Partition) Heard(r *Record) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// A record vouches only for the one that it follows.
-	if w.heard.learned == 0 || w.heard.Nonce == r.Previous {
-		w.heard = claim{Position: r.Position, learned: mono.Now()}
+	if n := len(w.heard); n == maxHeard || n > 0 && w.heard[n-1].Nonce == r.Previous {
+		w.heard = w.heard[:n-1]
 	}
+	w.heard = append(w.heard, claim{Position: r.Position, learned: mono.Now()})
 }

@@ -125,6 +125,71 @@ func TestLossThatNobodyRemembersBeginsAnEpoch(t *testing.T) {
 	equal(t, "the epoch has grown", epoch(t, reader) > before, true)
 }
 
+func TestLossThatWasFoundStaysFoundWhenTheLogMovesOn(t *testing.T) {
+	t.Parallel()
+	for name, replayFails := range map[string]bool{"the node waits for others": false, "its own replay fails": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.StartReal(t)
+			rdb, proxy := server.Client(t), redistest.NewProxy(t, server.Addr)
+			node, other := open(t, proxy.Client(t)), open(t, rdb)
+			store(t, other, "lost")
+			rollBack := snapshot(t, rdb)
+			invalidate(t, map[bool]Store{false: open(t, rdb), true: node}[replayFails], "lost")
+			epoch(t, node)
+			rollBack()
+
+			proxy.Refuse(redistest.Sending("products:lost"))
+			first := &Op{Request: Request{Key: keyOf(node, "2")}}
+			node.Do(nil, first)
+			equal(t, "the first read is answered", first.Err == nil, false)
+			overflowLog(t, other)
+			proxy.Heal()
+			equal(t, "the entry", read(t, node, "lost", Peek).Status, Absent)
+		})
+	}
+}
+
+func TestGapNearTheTopKeepsNoRecordBehindItFromBeingSent(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	writer, listener := open(t, rdb), open(t, rdb)
+	store(t, writer, "0")
+	fork, rollBack := beat(t, listener, Position{}).Head, snapshot(t, rdb)
+	for i := range 3 * firstDepth {
+		invalidate(t, writer, fmt.Sprint(i))
+	}
+	for _, r := range beat(t, listener, fork).Records {
+		r.Partition.Follow(r)
+	}
+	invalidate(t, writer, "unheard")
+	epoch(t, listener)
+	rollBack()
+	op := &Op{Request: Request{Key: keyOf(listener, "any")}}
+	listener.Do(nil, op)
+	equal(t, "the listener's read", op.Err, errUnrepaired)
+	equal(t, "the first entry that it can name", read(t, open(t, rdb), "0", Peek).Status, Absent)
+}
+
+func TestRecordHeardAfterAGapIsWitnessedToo(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.StartReal(t).Client(t)
+	writer, listener := open(t, rdb), open(t, rdb)
+	store(t, listener, "1")
+	applied := beat(t, writer, Position{}).Head
+	invalidate(t, writer, "heard", "unheard")
+	rollBack := snapshot(t, rdb)
+	invalidate(t, writer, "1")
+	records := beat(t, writer, applied).Records
+	for _, r := range []*Record{records[0], records[2]} {
+		m, err := listener.Namespace().ParseMessage(r.text)
+		must(t, err)
+		listener.Namespace().Main.Heard(m.Records[0])
+	}
+	rollBack()
+	equal(t, "the entry", read(t, listener, "1", Peek).Status, Absent)
+}
+
 func TestLostTagAndSecondDeleteAreSentAgain(t *testing.T) {
 	t.Parallel()
 	rdb := redistest.StartReal(t).Client(t)

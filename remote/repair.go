@@ -48,7 +48,8 @@ func (r *rollback) repair(claims []claim) error {
 			return err
 		}
 		forks, complete, deeper := s.forks(claims)
-		if deeper && s.from > r.first && depth < lastDepth {
+		// Behind a gap the node may remember more, which it must not keep to itself.
+		if (deeper || !complete && r.history.reachesBelow(s.from)) && s.from > r.first && depth < lastDepth {
 			continue
 		}
 		r.tags.forget()

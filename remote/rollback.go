@@ -41,11 +41,10 @@ func (s *redisStore) reconcile(trip *redisx.Trip, p *Partition) error {
 	r, claims := rollback{store: s, trip: trip, Partition: p}, p.witness.known().claims
 	lost, err := r.findLost(claims)
 	if err == nil && len(lost) > 0 {
-		err = r.repair(lost)
-	}
-	if now := int64(mono.Now()); errors.Is(err, errUnrepaired) && !p.waitingSince.CompareAndSwap(0, now) &&
-		time.Duration(now-p.waitingSince.Load()) > repairPatience {
-		err = errBeyondHelp
+		waited := p.witness.noteLoss()
+		if err = r.repair(lost); errors.Is(err, errUnrepaired) && waited > repairPatience {
+			err = errBeyondHelp
+		}
 	}
 	if errors.Is(err, errBeyondHelp) {
 		newest := cmp.Or(r.head.Epoch, "0")
@@ -55,7 +54,6 @@ func (s *redisStore) reconcile(trip *redisx.Trip, p *Partition) error {
 		err = r.conclude(newest)
 	}
 	if err == nil {
-		p.waitingSince.Store(0)
 		p.witness.answered(claims, r.head, r.clock, mono.Now())
 	}
 	return err
@@ -67,7 +65,7 @@ func (r *rollback) findLost(claims []claim) (lost []claim, err error) {
 	for _, c := range claims {
 		fields = append(fields, c.field)
 	}
-	lastWrite := r.witness.lastWritten()
+	lastWrite, foundLoss := r.witness.evidence()
 	read, clock := redis.NewStringSliceCmd(background, fields...), redis.NewTimeCmd(background, timeCommand...)
 	r.trip.Send(read, clock)
 	if redis.HasErrorPrefix(read.Err(), "WRONGTYPE") {
@@ -95,8 +93,8 @@ func (r *rollback) findLost(claims []claim) (lost []claim, err error) {
 			return nil, errBeyondHelp
 		case c.Seq >= r.first:
 			lost = append(lost, c)
-		case number(state[3]) < lastWrite:
-			// The record has left the log, but the node's own writes can still be checked.
+		case foundLoss || number(state[3]) < lastWrite:
+			// The record has left the log. But the node has found it lost before, or one of its own writes is.
 			return nil, errBeyondHelp
 		}
 	}

@@ -28,6 +28,7 @@ type flight[K comparable, V any] struct {
 	lease      *remote.Lease // nil while Redis has granted none
 	rejected   uint64        // a value in Redis that this cache cannot use
 	refreshing *extras       // what a refresh is to replace
+	released   bool          // its load has ended, and will not touch it again
 	replaces   bool          // it is a call of Refresh
 	outcome[V]
 
@@ -175,10 +176,10 @@ func (c *Cache[K, V]) own(key K) K {
 	return c.ownKey(key)
 }
 
-// recycle takes back an ended flight if it was a plain read of Redis by one
-// caller. Others may still be referred to, by joiners or by their load.
+// recycle takes back an ended flight that had one caller. Others may still be referred
+// to: by joiners, by a loader that has timed out, or by the renewal of their lease.
 func (c *Cache[K, V]) recycle(f *flight[K, V]) {
-	if f.fromRedis && !f.joined && f.call == nil {
+	if !f.joined && (f.fromRedis && f.call == nil || f.released) {
 		*f = flight[K, V]{}
 		c.spare.Put(f)
 	}

@@ -91,7 +91,7 @@ func (l *load[K, V]) catchUp(waited time.Duration) {
 	for _, f := range again {
 		f.enter(reading, l.call)
 	}
-	l.flights = append(kept, l.claim(l.read(again))...)
+	l.flights = l.dropUnwanted(append(kept, l.claim(l.read(again))...))
 }
 
 // dropUnwanted ends the flights that have no caller left, and returns the others.
@@ -160,6 +160,11 @@ func (l *load[K, V]) renewLeases() (lost map[*flight[K, V]]bool) {
 func (l *load[K, V]) end(err error) {
 	switch err {
 	case nil:
+		if mono.Now().Sub(l.began) < renewalPeriod { // so its renewal was stopped before it ever ran
+			for _, f := range l.flights {
+				f.released = true
+			}
+		}
 		l.fill(l.flights, l.results, l.began)
 		return
 	case errDiscarded: //nolint:errorlint // a wrapped error is another load's

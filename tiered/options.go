@@ -33,8 +33,8 @@ type NodeOptions struct {
 	OutageStaleness time.Duration
 
 	// RedisTimeout is the longest that Redis may be silent during a call,
-	// whatever the client's own options. A call sits through at most one.
-	// The default is 250 ms.
+	// whatever the client's own options. A call sits through at most one, unless
+	// its load has to queue until Redis has answered a heartbeat again. The default is 250 ms.
 	RedisTimeout time.Duration
 
 	// Logger is told of changes of state, never of single calls. The default is

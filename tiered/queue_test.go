@@ -104,6 +104,26 @@ func TestCallersWhoWaitAreNotStarvedByThoseWhoLeave(t *testing.T) {
 	})
 }
 
+func TestLoadDoesNotBeginIfItsCallerLeavesWhileItAsksRedisAgain(t *testing.T) {
+	onFakeStore(t, rowOptions{MaxLoads: 1}, func(t *testing.T, c *rowCache, s *fakeStore) {
+		var db database
+		g := newGate(t)
+		startGet(c, 1, gated(g, db.load))
+		s.next(remote.Acquire).answer(remote.Result{Status: remote.Unavailable})
+		caller, leave := context.WithCancel(ctx)
+		start(func() (row, error) { return c.Get(caller, 2, db.load) })
+		s.next(remote.Acquire).answer(remote.Result{Status: remote.Unavailable})
+		time.Sleep(time.Millisecond)
+		g.open()
+		again := s.next(remote.Acquire)
+		leave()
+		synctest.Wait()
+		again.answer(granted)
+		s.next(remote.Release).answer(accepted)
+		equal(t, "loads", db.queries.Load(), 1)
+	})
+}
+
 func TestQueuedLoadGivesItsLeaseBackWhenItsLastCallerLeaves(t *testing.T) {
 	onFakeStore(t, rowOptions{MaxLoads: 1}, func(t *testing.T, c *rowCache, s *fakeStore) {
 		var db database

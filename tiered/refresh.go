@@ -103,8 +103,9 @@ func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Cont
 		f.leave()
 		return value, err
 	}
-	if value, err = c.valueFor(&lookup[K, V]{item: &f.item, err: f.err, flight: f}); err != nil && f.deferred != nil {
-		return value, errors.Join(err, f.deferred)
+	deferred := f.deferred
+	if value, err = c.valueFor(&lookup[K, V]{item: &f.item, err: f.err, flight: f}); err != nil && deferred != nil {
+		return value, errors.Join(err, deferred)
 	}
-	return value, cmp.Or(err, f.deferred)
+	return value, cmp.Or(err, deferred)
 }
