@@ -146,6 +146,22 @@ func faultTables(r results) []table {
 	})}
 }
 
+const outage = `Outage/reads=\d+/(.*)`
+
+func outageTables(r results) []table {
+	return []table{measures(r, "An outage and a failover: reads answered in time, loads and stale answers", outage,
+		"frozen-answered%", "frozen-loads", "thawed-answered%", "thawed-loads", "failover-answered%", "failover-loads", "failover-stale")}
+}
+
+func fleetTables(r results) []table {
+	const fleet = "Fleet/(.*)/" + us
+	return []table{
+		measures(r, "A fleet on one Redis: the cost of a write", fleet, "writes/s", "failed-writes",
+			"deliveries/write", "socket-writes/write", "scripts/write", "out-B/write", "redis-cpu-ns/write", "redis-cpu%", "idle-redis-cpu%", "nodes-cpu%"),
+		measures(r, "A fleet on one Redis: from a write's return until a peer has dropped the row", fleet, "p50-ns", "p99-ns", "from-call-p50-ns", "timed%"),
+	}
+}
+
 var hitUnits = []string{"local-hit%", "otter-hit%", "lru-hit%", "ristretto-hit%"}
 
 func hitRatioTables(r results) []table {

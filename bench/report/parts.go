@@ -50,6 +50,10 @@ var parts = []part{
 	{"rows", false, []run{inBench("Rows", "1s", 1)}, rowTables, nil},
 	{"calls", false, []run{inBench("Calls", "200ms", 3)}, callTables, nil},
 	{"faults", false, []run{inBench("Faults", "1x", 1)}, faultTables, nil},
+	{"outage", false, []run{inBench("Outage", "1x", 1)}, outageTables, []chart{
+		{"outage", "An outage and a failover: 8,000 reads a second, a database that can do 3,200", "", outageTimeline},
+	}},
+	{"fleet", false, []run{inBench("Fleet", "1x", 1)}, fleetTables, nil},
 	{"hitratio", false, []run{{"./bench/hitratio", ".", "1x", 1}}, hitRatioTables, []chart{
 		{"hit-ratio", "Mean hit ratio on public traces", "hits, %", hitRatioBars},
 	}},

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"gonum.org/v1/plot/plotter"
 )
 
 // Three rounds with one outlier, and a case that failed.
@@ -120,6 +122,26 @@ func TestOnlyChartsWithFiguresAreDrawn(t *testing.T) {
 	for _, file := range files {
 		if svg, err := os.ReadFile(file); err != nil || !strings.Contains(string(svg), "rueidis") {
 			t.Errorf("%s does not name the peer: %v", file, err)
+		}
+	}
+}
+
+func TestTheOutageChartFollowsTimeAndNamesEachLibrary(t *testing.T) {
+	const events = " 1 freeze-s 2 thaw-s 3 deletes-s 4 failover-s"
+	r := parsed(t, `
+BenchmarkOutage/reads=8000/tiercache-2 1 30 answers/s@10.5 20 answers/s@2.5 7 loads/s@2.5 0 stale/s@2.5`+events+`
+BenchmarkOutage/reads=8000/rueidis-2   1 10 answers/s@2.5 0 loads/s@2.5 3 stale/s@2.5`+events+"\n")
+	if got, want := r.overTime("Outage/reads=8000/tiercache", "answers/s"), (plotter.XYs{{X: 2.5, Y: 20}, {X: 10.5, Y: 30}}); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	dir := t.TempDir()
+	if err := (chart{"outage", "Title", "", outageTimeline}).save(r, dir, "svg"); err != nil {
+		t.Fatal(err)
+	}
+	svg, err := os.ReadFile(filepath.Join(dir, "outage.svg"))
+	for _, label := range []string{"tiercache", "rueidis", "Redis frozen", "database loads"} {
+		if !strings.Contains(string(svg), label) {
+			t.Errorf("the chart lacks %q: %v", label, err)
 		}
 	}
 }

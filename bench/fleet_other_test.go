@@ -1,0 +1,11 @@
+//go:build !unix
+
+package bench
+
+import (
+	"testing"
+	"time"
+)
+
+// ownCPU is not measured here.
+func ownCPU(testing.TB) time.Duration { return 0 }
