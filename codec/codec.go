@@ -2,17 +2,17 @@
 // silently. A type that a codec would damage is refused by Check; what shows
 // only in a value, such as a cycle, is an error from Append.
 //
-// [Msgpack] suits most types. [JSON] and [Raw] are here too, and subpackages
-// add Protocol Buffers and compression.
+// [Msgpack] suits most types, and [Via] those that are not yours to change.
+// [JSON] and [Raw] are here too, and subpackages add Protocol Buffers and compression.
 package codec
 
 // A Codec encodes values of type V. It is safe for concurrent use.
 type Codec[V any] interface {
 	// Name identifies the format. Bytes written under one name are never
-	// given to a codec with another.
+	// given to a codec with another. A codec that wraps another includes its name.
 	Name() string
 
-	// Check refuses a V that would be silently damaged, naming the field and
+	// Check refuses a V that would be silently damaged, naming the fields and
 	// the way out.
 	Check() error
 

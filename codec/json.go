@@ -23,8 +23,8 @@ func JSON[V any]() Codec[V] {
 	t := reflect.TypeFor[V]()
 	c := &jsonCodec[V]{}
 	survey := jsonSurvey{shapes: jsonShapes{}}
-	c.refusal = survey.check(t, t.String())
-	c.shapes, c.needsReview = survey.shapes, survey.needsReview
+	survey.check(t, typeName(t))
+	c.shapes, c.needsReview, c.refusal = survey.shapes, survey.needsReview, survey.refusalOf(t)
 	return c
 }
 

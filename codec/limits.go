@@ -61,8 +61,3 @@ func (t *trail) leave() {
 	(*t)[last] = reference{}
 	*t = (*t)[:last]
 }
-
-// refuse is the error from Check about the field at path.
-func refuse(path, format string, args ...any) error {
-	return fmt.Errorf("codec: %s: %s", path, fmt.Sprintf(format, args...))
-}

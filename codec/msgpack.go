@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tiercache/tiercache/codec/internal/fault"
+	"github.com/tiercache/tiercache/internal/shape/message"
 )
 
 // Msgpack returns the default codec, which writes MessagePack with named
@@ -16,10 +17,14 @@ import (
 // Types with their own msgpack, binary, gob or text methods are written by
 // them, unless that would change the value. The msgpack package's global
 // registry is neither read nor changed.
+//
+// Generated protobuf messages may lie anywhere in V, if the program imports
+// the protobuf subpackage.
 func Msgpack[V any]() Codec[V] {
 	t := reflect.TypeFor[V]()
-	c := &msgpackCodec[V]{}
-	c.plan, c.refusal = planner{}.plan(t, t.String())
+	ps := newPlanner()
+	c := &msgpackCodec[V]{plan: ps.plan(t, typeName(t))}
+	c.name, c.refusal = ps.codecName(), ps.refusalOf(t)
 	c.scratch.New = func() any {
 		s := &scratch[V]{writer: newWriter(), reader: newReader()}
 		s.reflected = reflect.ValueOf(&s.value).Elem()
@@ -29,6 +34,7 @@ func Msgpack[V any]() Codec[V] {
 }
 
 type msgpackCodec[V any] struct {
+	name    string
 	plan    *plan
 	refusal error
 	scratch sync.Pool
@@ -49,7 +55,7 @@ func (c *msgpackCodec[V]) release(s *scratch[V]) {
 	c.scratch.Put(s)
 }
 
-func (c *msgpackCodec[V]) Name() string { return "msgpack" }
+func (c *msgpackCodec[V]) Name() string { return c.name }
 
 func (c *msgpackCodec[V]) Check() error { return c.refusal }
 
@@ -107,46 +113,58 @@ type plan struct {
 	byAddress bool
 }
 
-// planner holds the plans begun so far, which ties up recursive types.
-type planner map[reflect.Type]*plan
+// A planner makes the plans for one codec. None may be used if it has refused a field.
+type planner struct {
+	refusals
+	plans   map[reflect.Type]*plan // those begun so far, which ties up recursive types
+	schemas []string               // of the protobuf messages among them
 
-// plan returns the plan for t, or the reason why the field at path has none.
-func (ps planner) plan(t reflect.Type, path string) (*plan, error) {
-	if p, ok := ps[t]; ok {
-		return p, nil
+	// tentative is set while finding out whether a type can do without its own
+	// methods. Messages are refused then: an import must not change stored bytes.
+	tentative bool
+}
+
+func newPlanner() *planner { return &planner{plans: map[reflect.Type]*plan{}} }
+
+// plan returns the plan for t, the type of the field at path.
+func (ps *planner) plan(t reflect.Type, path string) *plan {
+	if p, ok := ps.plans[t]; ok {
+		return p
 	}
-	p := &plan{minBytes: 1}
-	ps[t] = p
-	if ps.useOwnMethods(p, t) {
-		return p, nil
+	p, before := &plan{minBytes: 1}, ps.count
+	ps.plans[t] = p
+	if !ps.useOwnMethods(p, t) {
+		ps.planStructure(p, t, path)
 	}
-	return p, ps.planStructure(p, t, path)
+	// A struct's bad fields are listed once. Any other bad type is listed wherever it is used.
+	if ps.count > before && t.Kind() != reflect.Struct {
+		delete(ps.plans, t)
+	}
+	return p
 }
 
 // planStructure completes p from what t is made of, whatever its methods.
-func (ps planner) planStructure(p *plan, t reflect.Type, path string) error {
-	if p.useScalar(t) {
-		return nil
-	}
-	switch t.Kind() {
-	case reflect.Struct:
-		return ps.planStruct(p, t, path)
-	case reflect.Pointer:
-		return ps.planPointer(p, t, path)
-	case reflect.Slice:
-		return ps.planSlice(p, t, path)
-	case reflect.Array:
-		return ps.planArray(p, t, path)
-	case reflect.Map:
-		return ps.planMap(p, t, path)
-	case reflect.Interface:
-		if t.NumMethod() > 0 {
-			return refuse(path, "the type inside interface %s cannot be restored; use a concrete type, %s", t, orLeaveOut)
-		}
-		p.write, p.read = writeAny, readAny
-		return nil
+func (ps *planner) planStructure(p *plan, t reflect.Type, path string) {
+	switch kind := t.Kind(); {
+	case p.useScalar(t):
+	case message.Is(t):
+		ps.planMessage(p, t, path)
+	case kind == reflect.Struct:
+		ps.planStruct(p, t, path)
+	case kind == reflect.Pointer:
+		ps.planPointer(p, t, path)
+	case kind == reflect.Slice:
+		ps.planSlice(p, t, path)
+	case kind == reflect.Array:
+		ps.planArray(p, t, path)
+	case kind == reflect.Map:
+		ps.planMap(p, t, path)
+	case kind != reflect.Interface:
+		ps.refuse(path, "%s cannot be encoded; use another type, %s", t, orLeaveOut)
+	case t.NumMethod() > 0:
+		ps.refuse(path, "the type inside interface %s cannot be restored; use a concrete type, %s", t, orLeaveOut)
 	default:
-		return refuse(path, "%s cannot be encoded; use another type, %s", t, orLeaveOut)
+		p.write, p.read = writeAny, readAny
 	}
 }
 

@@ -49,14 +49,10 @@ var (
 
 // The plans are made here because they refer back to the tables.
 func init() {
-	ps := planner{}
+	ps := newPlanner()
 	for place, example := range anyTypes {
 		t := reflect.TypeOf(example)
-		p, err := ps.plan(t, t.String())
-		if err != nil {
-			panic(err)
-		}
-		anyPlaces[t], anyPlans = place, append(anyPlans, p)
+		anyPlaces[t], anyPlans = place, append(anyPlans, ps.plan(t, t.String()))
 	}
 }
 

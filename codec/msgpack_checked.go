@@ -35,7 +35,8 @@ func (p *plan) useChecked(own *methods, form methodForm) {
 	}
 	c.structure = sync.OnceValue(func() *plan {
 		structure := &plan{minBytes: 1}
-		if (planner{t: p}).planStructure(structure, t, "") != nil {
+		ps := planner{plans: map[reflect.Type]*plan{t: p}, tentative: true}
+		if ps.planStructure(structure, t, ""); ps.count > 0 {
 			return nil
 		}
 		return structure

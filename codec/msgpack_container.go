@@ -36,9 +36,9 @@ func nilable(t reflect.Type) bool {
 	return kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map || kind == reflect.Interface
 }
 
-func (ps planner) planPointer(p *plan, t reflect.Type, path string) error {
+func (ps *planner) planPointer(p *plan, t reflect.Type, path string) {
 	p.byAddress = true
-	elem, err := ps.plan(t.Elem(), path)
+	elem := ps.plan(t.Elem(), path)
 	// An array of one keeps a pointer to nil apart from a nil pointer.
 	var prefix []byte
 	if nilable(t.Elem()) {
@@ -57,11 +57,10 @@ func (ps planner) planPointer(p *plan, t reflect.Type, path string) error {
 		v.Set(reflect.New(t.Elem()))
 		return elem.read(r, v.Elem())
 	})
-	return err
 }
 
-func (ps planner) planSlice(p *plan, t reflect.Type, path string) error {
-	elem, err := ps.plan(t.Elem(), path+"[]")
+func (ps *planner) planSlice(p *plan, t reflect.Type, path string) {
+	elem := ps.plan(t.Elem(), path+"[]")
 	empty := reflect.MakeSlice(t, 0, 0)
 	p.useReference(func(w *writer, v reflect.Value) error {
 		return writeElements(w, elem, v)
@@ -79,14 +78,10 @@ func (ps planner) planSlice(p *plan, t reflect.Type, path string) error {
 		v.SetCap(n) // so that appends to a shared value do not meet
 		return readElements(r, elem, v)
 	})
-	return err
 }
 
-func (ps planner) planArray(p *plan, t reflect.Type, path string) error {
-	elem, err := ps.plan(t.Elem(), path+"[]")
-	if err != nil {
-		return err
-	}
+func (ps *planner) planArray(p *plan, t reflect.Type, path string) {
+	elem := ps.plan(t.Elem(), path+"[]")
 	p.minBytes += t.Len() * elem.minBytes
 	p.byAddress = elem.byAddress
 	p.write = func(w *writer, v reflect.Value) error { return writeElements(w, elem, v) }
@@ -96,7 +91,6 @@ func (ps planner) planArray(p *plan, t reflect.Type, path string) error {
 		}
 		return readElements(r, elem, v)
 	}
-	return nil
 }
 
 func writeElements(w *writer, elem *plan, v reflect.Value) error {
@@ -116,21 +110,17 @@ func readElements(r *reader, elem *plan, v reflect.Value) (err error) {
 
 var errKeysMerge = errors.New("two keys of a map are stored alike, such as two readings of one instant")
 
-func (ps planner) planMap(p *plan, t reflect.Type, path string) error {
-	key, err := ps.plan(t.Key(), path+"[key]")
-	if err != nil {
-		return err
-	}
+func (ps *planner) planMap(p *plan, t reflect.Type, path string) {
+	key := ps.plan(t.Key(), path+"[key]")
 	if key.byAddress {
-		return refuse(path, "the keys of %s hold addresses, which mean nothing once stored; use values as keys", t)
+		ps.refuse(path, "the keys of %s hold addresses, which mean nothing once stored; use values as keys", t)
 	}
-	elem, err := ps.plan(t.Elem(), path+"[]")
+	elem := ps.plan(t.Elem(), path+"[]")
 	m := mapPlan{key, elem}
 	p.useReference(m.write, m.read)
 	if t == reflect.TypeFor[map[string]any]() {
 		p.read = readDocument
 	}
-	return err
 }
 
 type mapPlan struct{ key, elem *plan }

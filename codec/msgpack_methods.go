@@ -21,7 +21,7 @@ type (
 // useOwnMethods completes p if t encodes and decodes itself. Text comes last,
 // even after a struct's own fields, because it tends to drop detail such as the
 // scale of a decimal.
-func (ps planner) useOwnMethods(p *plan, t reflect.Type) bool {
+func (ps *planner) useOwnMethods(p *plan, t reflect.Type) bool {
 	if t == timeType || t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface {
 		return false
 	}
@@ -34,9 +34,22 @@ func (ps planner) useOwnMethods(p *plan, t reflect.Type) bool {
 }
 
 // tryFields completes p if t is a struct that can be written field by field.
-func (ps planner) tryFields(p *plan, t reflect.Type) bool {
-	// A refusal leaves unfinished plans behind, so they go in a copy.
-	return t.Kind() == reflect.Struct && maps.Clone(ps).planStruct(p, t, "") == nil
+func (ps *planner) tryFields(p *plan, t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	// A refusal leaves unfinished plans behind, so they go in another planner. It
+	// inherits none that may hold a message.
+	trial := planner{plans: map[reflect.Type]*plan{t: p}, tentative: true}
+	if ps.tentative {
+		trial.plans = maps.Clone(ps.plans)
+	}
+	fields := plan{minBytes: 1}
+	if trial.planStruct(&fields, t, ""); trial.count > 0 {
+		return false
+	}
+	*p = fields
+	return true
 }
 
 // hasOwn reports whether t has the methods of I, and not by embedding.

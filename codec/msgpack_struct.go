@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
@@ -28,19 +29,14 @@ func (f *structField) in(v reflect.Value) reflect.Value {
 	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }
 
-func (ps planner) planStruct(p *plan, t reflect.Type, path string) error {
-	fields, err := ps.structFields(t, path)
-	if err != nil {
-		return err
-	}
+func (ps *planner) planStruct(p *plan, t reflect.Type, path string) {
+	fields := ps.structFields(t, path)
 	for _, f := range fields {
 		p.minBytes += len(f.key) + f.minBytes
 		p.byAddress = p.byAddress || f.byAddress
 	}
 	header := newWriter()
-	if err := header.EncodeMapLen(len(fields)); err != nil {
-		return err
-	}
+	_ = header.EncodeMapLen(len(fields)) // a writer takes this much
 	prefix := header.buf
 
 	p.write = func(w *writer, v reflect.Value) error {
@@ -73,10 +69,9 @@ func (ps planner) planStruct(p *plan, t reflect.Type, path string) error {
 		}
 		return nil
 	}
-	return nil
 }
 
-func (ps planner) structFields(t reflect.Type, path string) ([]structField, error) {
+func (ps *planner) structFields(t reflect.Type, path string) []structField {
 	var fields []structField
 	owners := map[string]string{}
 	for field := range t.Fields() {
@@ -87,30 +82,26 @@ func (ps planner) structFields(t reflect.Type, path string) ([]structField, erro
 		case name == "-" || holdsNothing(field):
 			continue
 		case hidden(field):
-			return nil, refuse(path, "an unexported field would be lost; export it, give %s MarshalBinary and UnmarshalBinary "+
-				"methods%s, use a codec made for the type, %s", t, embeddingAdvice(t), orLeaveOut)
+			ps.refuse(path, "an unexported field would be lost; export it, give %s MarshalBinary and UnmarshalBinary "+
+				"methods%s, use %s, %s", typeName(t), embeddingAdvice(t), codecFor(t), orLeaveOut)
+			continue
 		case field.Tag.Get("json") == "-" && !tagged:
-			return nil, refuse(path, "a field tagged `json:\"-\"` may be a secret or may be needed; "+
+			ps.refuse(path, "a field tagged `json:\"-\"` may be a secret or may be needed; "+
 				"add `msgpack:%q` to store it, or `msgpack:\"-\"` to leave it out", field.Name)
+			continue
 		case name == "":
 			name = field.Name
 		}
 		if owner, taken := owners[name]; taken {
-			return nil, refuse(path, "field %s is also stored as %q; rename one in its msgpack tag", owner, name)
+			ps.refuse(path, "field %s is also stored as %q; rename one in its msgpack tag", owner, name)
 		}
 		owners[name] = field.Name
 
-		p, err := ps.plan(field.Type, path)
-		if err != nil {
-			return nil, err
-		}
-		key, err := msgpack.Marshal(name)
-		if err != nil {
-			return nil, err
-		}
+		p := ps.plan(field.Type, path)
+		key, _ := msgpack.Marshal(name) // a string always encodes
 		fields = append(fields, structField{p, field.Index[0], name, key, field.IsExported()})
 	}
-	return fields, nil
+	return fields
 }
 
 // holdsNothing reports whether field is padding or a marker.
@@ -139,6 +130,13 @@ func embeddingAdvice(t reflect.Type) string {
 		}
 	}
 	return ""
+}
+
+func codecFor(t reflect.Type) string {
+	if hasOwn[json.Marshaler](t) && hasOwn[json.Unmarshaler](t) {
+		return "codec.JSON, which its methods are for"
+	}
+	return "a codec made for the type"
 }
 
 // A fieldError names the innermost field in which an error arose. The whole

@@ -1,4 +1,7 @@
 // Package protobuf is the codec for generated Protocol Buffers messages.
+//
+// Importing it, even as _, also lets [codec.Msgpack] store messages that are
+// fields, elements or map values of other types.
 package protobuf
 
 import (

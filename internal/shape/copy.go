@@ -4,6 +4,8 @@ import (
 	"maps"
 	"reflect"
 	"unsafe"
+
+	"github.com/tiercache/tiercache/internal/shape/message"
 )
 
 // Copier returns a function that copies a V so that the copy shares no mutable
@@ -15,7 +17,7 @@ import (
 // may become pointers to two equal places.
 func Copier[V any]() (copyValue func(*V) V, ok bool) {
 	t := reflect.TypeFor[V]()
-	if reaches(t, defiesCopying) {
+	if reachesAround(t, needsNoPlan, defiesCopying) {
 		return nil, false
 	}
 	l := layoutOf(t)
@@ -30,6 +32,11 @@ func Copier[V any]() (copyValue func(*V) V, ok bool) {
 	}, true
 }
 
+// needsNoPlan reports whether t is shared as it is, or is for protobuf to copy.
+func needsNoPlan(t reflect.Type) bool {
+	return immutable(t) || message.Linked != nil && t.Kind() == reflect.Pointer && message.Is(t.Elem())
+}
+
 // defiesCopying reports whether following t's references could give a copy
 // that differs from the original.
 func defiesCopying(t reflect.Type) bool {
@@ -42,7 +49,7 @@ func defiesCopying(t reflect.Type) bool {
 			return true
 		}
 	}
-	return decodesItself(t) && reaches(t, mayRelyOnAddress)
+	return message.Is(t) || decodesItself(t) && reaches(t, mayRelyOnAddress)
 }
 
 // mayRelyOnAddress reports whether a type's own decoder could have pointed
@@ -120,6 +127,9 @@ func (c *copier) copyOf(r *ref, src unsafe.Pointer, n int) unsafe.Pointer {
 	}
 	if r.kind == reflect.Map {
 		return c.copyMap(r, id)
+	}
+	if r.elem.message && r.kind == reflect.Pointer && message.Linked != nil {
+		return reflect.ValueOf(message.Linked.Clone(reflect.NewAt(r.elem.typ, src).Interface())).UnsafePointer()
 	}
 	dst := shallowCopy(r, src, n)
 	c.remember(id, dst)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 	"unsafe"
+
+	"github.com/tiercache/tiercache/internal/shape/message"
 )
 
 // A layout lists where the values of one type refer to other memory. Copying
@@ -17,6 +19,7 @@ type layout struct {
 	mutable []ref // the refs that a copy must not share
 	scanned bool  // the collector scans it, so it cannot live in a []byte
 	mayLoop bool  // a value can lead back to itself
+	message bool  // it is a generated protobuf message
 }
 
 // A ref is one reference, or an array of values that hold some.
@@ -57,7 +60,7 @@ func (b layoutBuilder) build(t reflect.Type) *layout {
 	if l, ok := b[t]; ok {
 		return l
 	}
-	l := &layout{typ: t, size: t.Size(), scanned: HasPointers(t)}
+	l := &layout{typ: t, size: t.Size(), scanned: HasPointers(t), message: message.Is(t)}
 	l.mayLoop = recursive(t) || reaches(t, isInterface)
 	b[t] = l
 	b.addRefs(l, t, 0)
@@ -105,9 +108,10 @@ func isMutableRef(t reflect.Type) bool {
 }
 
 // immutable reports whether t points at memory that is shared by design and
-// compared by address: a time's zone, and the handle in a netip.Addr.
+// compared by address: a time's zone, the handle in a netip.Addr, and the
+// tables of a protobuf message's type.
 func immutable(t reflect.Type) bool {
-	return t == reflect.TypeFor[*time.Location]() ||
+	return t == reflect.TypeFor[*time.Location]() || message.IsTypeInfo(t) ||
 		t.PkgPath() == "unique" && strings.HasPrefix(t.Name(), "Handle[")
 }
 

@@ -63,10 +63,15 @@ func parts(t reflect.Type) []reflect.Type {
 // reaches reports whether match holds for t or for a type inside it. It does
 // not look at, or into, immutable types.
 func reaches(t reflect.Type, match func(reflect.Type) bool) bool {
+	return reachesAround(t, immutable, match)
+}
+
+// reachesAround is reaches with the types to pass over.
+func reachesAround(t reflect.Type, skip, match func(reflect.Type) bool) bool {
 	seen := map[reflect.Type]bool{}
 	var visit func(reflect.Type) bool
 	visit = func(t reflect.Type) bool {
-		if seen[t] || immutable(t) {
+		if seen[t] || skip(t) {
 			return false
 		}
 		seen[t] = true
