@@ -15,6 +15,10 @@ const (
 	// each one that leaves the window.
 	handSteps = 2
 
+	// mainHitWeight is how many accesses a hit in the main region counts for. With
+	// one, an entry of a long loop would lose to any key that was read twice in a burst.
+	mainHitWeight = 2
+
 	// maxAppeals is how often a batch offers ristretto the entries that it dropped too soon.
 	maxAppeals = 4
 
@@ -62,7 +66,7 @@ func (p *policy[K, V]) collectMainHits() {
 		e := p.main.oldest
 		if e.wasHit() {
 			e.markAt(now)
-			p.mainRegion.count(p.table.hashOf(e.key), 1)
+			p.mainRegion.count(p.table.hashOf(e.key), mainHitWeight)
 		}
 		p.history.noteIdle(e.idle(now))
 		e.standing = admitted
@@ -84,9 +88,8 @@ func (p *policy[K, V]) drainWindow() (offered bool) {
 		if hit {
 			p.mainRegion.count(p.table.hashOf(e.key), 1)
 		}
-		cost, vacant := p.cost(1, e.size.bytes()), mainLimit-p.mainCost()
 		switch {
-		case vacant > capacity/vacantOneIn || e.standing != unproven && (!hit || cost <= vacant):
+		case mainLimit-p.mainCost() > capacity/vacantOneIn || e.standing != unproven && !hit:
 			p.offer(e)
 			offered = true
 		case hit:
@@ -95,7 +98,7 @@ func (p *policy[K, V]) drainWindow() (offered bool) {
 		default:
 			p.evict(e)
 		}
-		quota -= cost
+		quota -= p.cost(1, e.size.bytes())
 	}
 	return offered
 }

@@ -1,5 +1,7 @@
 package hitratio
 
+import "slices"
+
 // Workload is a trace, and the numbers of entries to replay it with.
 type Workload struct {
 	Name  string
@@ -8,7 +10,7 @@ type Workload struct {
 }
 
 // Synthetic returns the seeded workloads that the policy is developed on.
-func Synthetic() []Workload { return append(shortRuns(), longRuns()...) }
+func Synthetic() []Workload { return slices.Concat(shortRuns(), longRuns(), unevenReuse()) }
 
 func shortRuns() []Workload {
 	const requests = 300_000
@@ -59,12 +61,10 @@ func longRuns() []Workload {
 	}
 }
 
-// HeldOut returns workloads of other shapes, and random ones from another seed.
-// They check a finished policy, and are worth nothing once it has been tuned to them.
-func HeldOut() []Workload {
-	const requests, seed = 300_000, 3
-	g := newGenerator(seed)
-	return append([]Workload{
+func unevenReuse() []Workload {
+	const requests = 300_000
+	g := newGenerator(3)
+	return []Workload{
 		{"zigzag", g.zigzag(6000).take(requests), []int{1500, 4500}},
 		{"zigzag-zipf", g.mix(0.4, g.zigzag(5000), g.zipf(60_000, 0.95)).take(requests), []int{2200, 6500}},
 		{"echo-zipf", g.echoing(0.4, 300, g.zipf(120_000, 0.75)).take(requests), []int{800, 9000}},
@@ -72,5 +72,19 @@ func HeldOut() []Workload {
 		{"echo-scan", g.echoing(0.6, 4000, g.scan()).take(requests), []int{1700}},
 		{"tenants", turns(9000, g.zipf(9000, 1), g.zipf(9000, 0.7), g.zipf(2500, 0), g.loop(1900)).take(requests), []int{2300, 7000}},
 		{"report", turns(40_000, g.zipf(30_000, 0.9), g.mix(0.7, g.loop(9000), g.zipf(2000, 1))).take(requests), []int{4000, 10_500}},
+	}
+}
+
+// HeldOut returns other combinations, and random workloads from a seed of their own.
+// They check a finished policy, and are worth nothing once it has been tuned to them.
+func HeldOut() []Workload {
+	const requests, seed = 300_000, 4
+	g := newGenerator(seed)
+	return append([]Workload{
+		{"zigzag-scan", g.mix(0.8, g.zigzag(9000), g.scan()).take(requests), []int{3100, 7700}},
+		{"echo-files", g.echoing(0.25, 500, g.files(g.zipf(300, 0.7), 250)).take(requests), []int{1900, 8200}},
+		{"echo-drift", g.echoing(0.5, 2000, shifting(10_000, 6, g.zipf(40_000, 0.85))).take(requests), []int{1100, 4400}},
+		{"feed", g.mix(0.35, g.recent(10, 600), g.mix(0.6, g.zipf(90_000, 1.05), g.loop(2400))).take(requests), []int{1400, 5200}},
+		{"backup", turns(30_000, g.zipf(25_000, 0.95), g.zipf(25_000, 0.95), g.zigzag(15_000)).take(requests), []int{2900, 12_000}},
 	}, Random(seed, 80)...)
 }
