@@ -2,6 +2,7 @@ package invalidate
 
 import (
 	"container/heap"
+	"math"
 	"sync"
 	"time"
 
@@ -9,9 +10,13 @@ import (
 	"github.com/tiercache/tiercache/remote"
 )
 
-// Second deletes that fall due within this time share a round trip. Being late
-// does no harm: they only back up the settle time, which Redis can lose.
-const delayedSlack = 10 * time.Millisecond
+const (
+	// A second delete that is due waits for this share of its delay, so that it can go with the
+	// node's next write. Being late does no harm: it only backs up the settle time, which Redis can lose.
+	slackPerDelay, longestSlack = 5, 200 * time.Millisecond
+	// mostRiders bounds what it adds to that write's round trip.
+	mostRiders = 64
+)
 
 // delayed holds the second deletes until they are due.
 type delayed struct {
@@ -22,9 +27,9 @@ type delayed struct {
 }
 
 type secondDelete struct {
-	due    mono.Time
-	target remote.Target
-	settle int64
+	due, latest mono.Time
+	target      remote.Target
+	settle      int64
 }
 
 // schedule queues the second delete of each invalidation that Redis took. The
@@ -41,17 +46,17 @@ func (d *delayed) schedule(invalidations []*remote.Invalidation) {
 		if len(d.queue) == 0 || due < d.queue[0].due {
 			d.sooner.send()
 		}
-		d.queue = append(d.queue, secondDelete{due, inv.Target, inv.Settle})
+		d.queue = append(d.queue, secondDelete{due, due.Add(min(inv.Delay/slackPerDelay, longestSlack)), inv.Target, inv.Settle})
 		heap.Fix(&d.queue, len(d.queue)-1)
 	}
 }
 
-// takeDue returns the second deletes that are due, and when the next one is.
-func (d *delayed) takeDue() (due []*remote.Invalidation, next mono.Time) {
+// takeDue returns up to so many second deletes that are due, and by when the next one has to go.
+func (d *delayed) takeDue(most int) (due []*remote.Invalidation, next mono.Time) {
 	now := mono.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for len(d.queue) > 0 && d.queue[0].due <= now {
+	for len(d.queue) > 0 && d.queue[0].due <= now && len(due) < most {
 		due = append(due, &remote.Invalidation{Item: remote.Item{Target: d.queue[0].target, Second: true}, Settle: d.queue[0].settle})
 		heap.Pop(&d.queue)
 	}
@@ -59,20 +64,20 @@ func (d *delayed) takeDue() (due []*remote.Invalidation, next mono.Time) {
 		d.queue = nil // a burst leaves no memory behind
 		return due, mono.Never
 	}
-	return due, d.queue[0].due
+	return due, d.queue[0].latest
 }
 
 func (b *Bus) startDelayed() {
 	b.delayed.sooner = newSignal()
 	b.background.Go(func() {
 		for {
-			due, next := b.delayed.takeDue()
+			due, next := b.delayed.takeDue(math.MaxInt)
 			_ = b.invalidate(write{invalidations: due}, nil) // a failure is in the backlog
 			select {
 			case <-b.ctx.Done():
 				return
 			case <-b.delayed.sooner:
-			case <-time.After(next.Add(delayedSlack).Sub(mono.Now())):
+			case <-time.After(next.Sub(mono.Now())):
 			}
 		}
 	})

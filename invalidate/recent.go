@@ -24,7 +24,7 @@ const (
 // key's settle time with it, and this stands in where Redis cannot say.
 type recentWrites struct {
 	seed    maphash.Seed
-	settled atomic.Int64 // when the last of this node's writes has
+	settled atomic.Int64 // when the last write that it knows of has
 
 	mu        sync.RWMutex
 	byHash    map[uint64]recentWrite
@@ -93,7 +93,10 @@ func (r *recentWrites) wrote(inv *remote.Invalidation, committed bool) {
 // heard notes a write of another node, which is taken to settle as ours do.
 func (r *recentWrites) heard(target remote.Target, delay time.Duration) {
 	settles := mono.Now().Add(delay)
-	r.change(target, settles, func(w *recentWrite) { w.other = settles })
+	r.change(target, settles, func(w *recentWrite) {
+		w.other = settles
+		r.settled.Store(max(r.settled.Load(), int64(settles)))
+	})
 }
 
 // OwnWrite reports whether a target's settle time in Redis is that of this
@@ -103,7 +106,7 @@ func (s *Scope) OwnWrite(target remote.Target, settle int64) bool {
 	return w.ownSettle == settle && w.other < mono.Now()
 }
 
-// Settles returns when a write of this node ends a value with these tags, whose
+// Settles returns when a write that this node has made or heard of ends a value with these tags, whose
 // load began at began, or Never.
 func (s *Scope) Settles(key remote.Key, tags []string, began mono.Time) mono.Time {
 	r, ends := &s.bus.recent, mono.Never
@@ -111,8 +114,11 @@ func (s *Scope) Settles(key remote.Key, tags []string, began mono.Time) mono.Tim
 		return ends
 	}
 	consider := func(target remote.Target) {
-		if own := r.of(target).own; own > began {
-			ends = min(ends, own)
+		w := r.of(target)
+		for _, settles := range [...]mono.Time{w.own, w.other} {
+			if settles > began {
+				ends = min(ends, settles)
+			}
 		}
 	}
 	target := key.Target()

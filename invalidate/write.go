@@ -142,14 +142,21 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 			}
 		}
 	}
+	all, riders := w.invalidations, []*remote.Invalidation(nil)
 	if timeout == nil {
-		b.store.Invalidate(w.invalidations...)
+		// On Cluster they might be for another master, which could hold the write up.
+		if len(b.views) == 1 && len(all) > 0 {
+			riders, _ = b.delayed.takeDue(mostRiders)
+			all = append(riders, all...)
+		}
+		b.store.Invalidate(all...)
 	}
-	for _, inv := range w.invalidations {
+	for i, inv := range all {
 		if inv.Err = cmp.Or(inv.Err, timeout); inv.Err != nil {
-			failure = inv.Err
 			b.backlog.failures.Add(1)
-			b.backlog.add(inv)
+			if b.backlog.add(inv); i >= len(riders) {
+				failure = inv.Err
+			}
 		}
 		if !inv.Second && inv.Delay > 0 {
 			// A Set that ends early does not make the next one outlast the other node's write.

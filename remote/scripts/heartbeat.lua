@@ -61,9 +61,8 @@ end
 -- A cache stays strict for a while after the last node with the option has
 -- gone. The list is rewritten only when it is half that old.
 local function strictCaches()
-  local stored = call('HGET', state, 'strict')
   local ends, names, changed = {}, {}, false
-  for name, time in string.gmatch(stored or '', '(%S+) (%d+)') do
+  for name, time in string.gmatch(strict or '', '(%S+) (%d+)') do
     if tonumber(time) > now then ends[name] = tonumber(time) else changed = true end
   end
   for name in string.gmatch(ARGV[6], '%S+') do
@@ -77,7 +76,7 @@ local function strictCaches()
     call('HDEL', state, 'strict')
   elseif changed then
     call('HSET', state, 'strict', table.concat(fields, ' '))
-    if not stored then call('HSET', state, 'blind', format('%d', now)) end
+    if not strict then call('HSET', state, 'blind', format('%d', now)) end
   end
   return table.concat(names, ' ')
 end

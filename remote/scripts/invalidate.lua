@@ -77,8 +77,8 @@ local function raise(field, toSeq, settle, afresh)
   call('HSET', state, field, bin(toSeq) .. bin(settle) .. turn)
 end
 
-local stored = call('HMGET', state, 'settle', 'strict')
-local latestSettle, strict, flag = tonumber(stored[1] or 0), stored[2], sub(ARGV[4], 1, 1)
+local flag = sub(ARGV[4], 1, 1)
+latestSettle = tonumber(latestSettle or 0)
 -- The writer may not have heard yet that a cache waits for peers.
 for cache in string.gmatch(strict and ARGV[4] or '', ' %S+') do
   if string.find(' ' .. strict, cache .. ' ', 1, true) then flag = 'a' end
@@ -114,8 +114,7 @@ for run = 6, #ARGV, 4 do
   end
 end
 if tagCount then call('HSET', state, 'tagged', format('%d %d', tagCount, seq + 1)) end
-append(ARGV[3], flag, ARGV[5])
-call('HSET', state, 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq))
+append(ARGV[3], flag, ARGV[5], 'settle', format('%d', latestSettle), 'w:' .. match(ARGV[2], '^%d*'), format('%d', seq + 1))
 
 if flag == 'a' then
   --include peers

@@ -18,8 +18,8 @@ local now = math.floor(micros / 1000) -- an integer under Lua 5.4 too
 -- lets the writes after it through.
 local probe = try('HDEL', state, '-')
 if type(probe) == 'table' and not string.find(probe.err, 'WRONGTYPE') then return probe end
-local log = type(probe) == 'table' and {''} or call('HMGET', state, 'head', 'first', 'bytes', 'pace')
-local head, first, bytes = log[1], log[2], log[3] or 0
+local log = type(probe) == 'table' and {''} or call('HMGET', state, 'head', 'first', 'bytes', 'pace', 'settle', 'strict')
+local head, first, bytes, latestSettle, strict = log[1], log[2], log[3] or 0, log[5], log[6]
 local epoch, seq, nonce = match(head or '', '^(' .. string.rep('%d', 16) .. ') (%d+) (%S+)$')
 seq = epoch and tonumber(seq)
 
@@ -51,8 +51,8 @@ local function publish(message)
   sent, held, busy = nil, nil, 0
 end
 
--- Moves the position on by one record, which is logged and published.
-local function append(newNonce, flag, items)
+-- Moves the position on by one record, which is logged and published. It sets further fields too.
+local function append(newNonce, flag, items, ...)
   seq = seq + 1
   local at = format('%d', seq)
   head = epoch .. ' ' .. at .. ' ' .. newNonce
@@ -63,7 +63,7 @@ local function append(newNonce, flag, items)
     call('HDEL', state, 'l:' .. first, 'n:' .. first)
     first = format('%d', first + 1)
   end
-  call('HSET', state, 'head', head, 'l:' .. at, message, 'n:' .. at, nonce, 'first', first, 'bytes', format('%d', bytes))
+  call('HSET', state, 'head', head, 'l:' .. at, message, 'n:' .. at, nonce, 'first', first, 'bytes', format('%d', bytes), ...)
   if busy <= BURST_US or flag == 'a' or items == '' then return publish(message) end
   call('HSET', state, 'pace', format('%d %d %d', sent, seq, micros + busy))
 end
@@ -71,8 +71,7 @@ end
 -- Begins an epoch after newest, which makes every entry of the partition a miss.
 local function turn(newest)
   epoch = format('%016d', max(newest + 1, micros))
-  append(format('e%d', micros), '-', '')
-  call('HSET', state, 'born', format('%d', now), 'blind', format('%d', now))
+  append(format('e%d', micros), '-', '', 'born', format('%d', now), 'blind', format('%d', now))
 end
 
 if ARGV[1] ~= head or not epoch then
@@ -83,7 +82,7 @@ if ARGV[1] ~= head or not epoch then
   end
   if not epoch then
     call('DEL', state)
-    seq, nonce, first, bytes, sent, held = 0, '-', nil, 0, nil, nil
+    seq, nonce, first, bytes, sent, held, latestSettle, strict = 0, '-', nil, 0, nil, nil, nil, nil
     turn(newest)
   end
 end
