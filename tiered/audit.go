@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/internal/shape"
 )
 
 var errNeedsRequest = errors.New("the loader uses data of the request; put plain values in the context, not pointers or maps")
@@ -105,12 +105,19 @@ func (c *Cache[K, V]) same(a, b *item[V]) (same bool) {
 		return a.missing() == b.missing()
 	}
 	defer func() { same = recover() != nil || same }() // what the codec cannot handle is no evidence
-	first, firstErr := c.opts.Codec.Append(nil, a.value)
-	second, secondErr := c.opts.Codec.Append(nil, b.value)
+	first, firstErr := c.payloadOf(a)
+	second, secondErr := c.payloadOf(b)
 	if firstErr != nil || secondErr != nil || bytes.Equal(first, second) {
 		return true
 	}
 	x, firstErr := c.opts.Codec.Decode(first)
 	y, secondErr := c.opts.Codec.Decode(second)
-	return firstErr != nil || secondErr != nil || reflect.DeepEqual(x, y)
+	return firstErr != nil || secondErr != nil || shape.Alike(x, y)
+}
+
+func (c *Cache[K, V]) payloadOf(it *item[V]) ([]byte, error) {
+	if c.converts {
+		return []byte(it.extras.payload), nil
+	}
+	return c.opts.Codec.Append(nil, it.value)
 }

@@ -55,9 +55,10 @@ func TestAuditAcceptsAWriteWhoseDeleteComesInTime(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var db database
 			stats := audited(t, db.load, func(step int, c *rowCache) {
-				if step%70 == 0 {
+				switch step % 70 {
+				case 0:
 					db.write(1)
-				} else if step%70 == lateBy {
+				case lateBy:
 					must(t, c.Delete(ctx, 1))
 				}
 			})

@@ -29,6 +29,7 @@ type Cache[K comparable, V any] struct {
 	local     localTier[K, V]
 	scope     *invalidate.Scope
 	copyValue func(*V) V   // nil if assignment will do
+	rebuilds  bool         // each caller's value is decoded from extras.payload
 	nextAudit atomic.Int64 // a mono.Time
 
 	node     *Node
@@ -36,6 +37,7 @@ type Cache[K comparable, V any] struct {
 	opts     Options[K, V]
 	keys     *keytext.Format[K]
 	borrower codec.Borrower[V] // the codec, if it is one
+	converts bool              // the codec is a codec.Via, so V is not ours to copy or measure
 	sizeOf   func(*V) int64
 	ownKey   func(K) K // nil if assignment will do
 	notFound notFoundMeaning
@@ -89,6 +91,8 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 		notFound:  notFoundMeaning{opts.NotFoundErr, opts.IsNotFound},
 		ownKey:    borrow.Copier[K](),
 	}
+	c.converts = shape.Converts(opts.Codec.Name())
+	c.rebuilds = c.converts && !opts.ShareValues
 	c.borrower, _ = opts.Codec.(codec.Borrower[V])
 	if c.flights.init(); opts.AuditEvery == 0 {
 		c.nextAudit.Store(int64(mono.Never))

@@ -38,6 +38,7 @@ func (c *Cache[K, V]) decode(key K, found *remote.Found, ct *content[V]) (usable
 			c.noteUnreadable(err)
 		}
 	}()
+	ct.payload = found.Payload
 	if ct.value, err = c.decodePayload(found.Payload, found.BufferBytes); err != nil {
 		return false
 	}
@@ -101,7 +102,8 @@ func (c *Cache[K, V]) encode(key K, value V) (e encoded[V]) {
 	}
 	start := len(entry)
 	if entry, err = c.opts.Codec.Append(entry, value); err == nil {
-		e.value, err = c.decodePayload(entry[start:], cap(entry))
+		e.payload = entry[start:]
+		e.value, err = c.decodePayload(e.payload, cap(entry))
 	}
 	if err != nil {
 		// There is no way to copy it either.

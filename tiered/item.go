@@ -26,7 +26,7 @@ type extras struct {
 	refresh  atomic.Int64
 	fresh    mono.Time
 	keep     mono.Time
-	digests  string // of the loader's error, for a row that does not exist
+	payload  string // the digests of the loader's error if missing, or else the encoded value if the codec converts
 	failures atomic.Int32
 	missing  bool // the row does not exist
 	standsIn bool // expired, and served while a failed loader backs off
@@ -51,6 +51,7 @@ func (it *item[V]) keep() mono.Time {
 // content is what an item is made of.
 type content[V any] struct {
 	value    V
+	payload  []byte // value, encoded
 	tags     []string
 	life     remote.Lifetime
 	digests  string
@@ -63,8 +64,8 @@ type content[V any] struct {
 func (c *Cache[K, V]) newItem(f *flight[K, V], ct *content[V], leased bool) item[V] {
 	it := item[V]{stamp: c.scope.Describe(f.stamp, ct.tags, leased), fastUntil: ct.life.Fresh, value: ct.value}
 	refreshes := ct.life.Refresh != mono.Never && !ct.standsIn
-	if refreshes || ct.missing || ct.standsIn || ct.fromSet || ct.life.Keep > ct.life.Fresh {
-		it.extras = &extras{fresh: ct.life.Fresh, keep: ct.life.Keep, digests: ct.digests, missing: ct.missing, standsIn: ct.standsIn, fromSet: ct.fromSet}
+	if refreshes || c.converts || ct.missing || ct.standsIn || ct.fromSet || ct.life.Keep > ct.life.Fresh {
+		it.extras = &extras{fresh: ct.life.Fresh, keep: ct.life.Keep, payload: ct.digests, missing: ct.missing, standsIn: ct.standsIn, fromSet: ct.fromSet}
 		if !refreshes {
 			ct.life.Refresh = mono.Never
 		}
@@ -73,13 +74,33 @@ func (c *Cache[K, V]) newItem(f *flight[K, V], ct *content[V], leased bool) item
 			it.fastUntil = 0
 		}
 	}
+	if c.converts && !ct.missing && !f.leaderOnly {
+		if it.extras.payload = string(ct.payload); c.rebuilds {
+			it.value = *new(V)
+		}
+	}
 	return it
 }
 
+// rebuild makes a caller's value as a Redis hit would.
+func (c *Cache[K, V]) rebuild(it *item[V]) (V, error) {
+	payload := it.extras.payload // which Decode does not change
+	value, err := c.opts.Codec.Decode(unsafe.Slice(unsafe.StringData(payload), len(payload)))
+	if err != nil {
+		return value, fmt.Errorf("tiercache: cache %q: %w", c.name, err)
+	}
+	return value, nil
+}
+
 func (c *Cache[K, V]) heapBytesOf(it *item[V]) int64 {
-	bytes := c.sizeOf(&it.value) + it.stamp.HeapBytes()
+	bytes := it.stamp.HeapBytes()
+	if !c.converts {
+		bytes += c.sizeOf(&it.value)
+	} else if !c.rebuilds {
+		bytes += int64(len(it.extras.payload)) // a shared value is taken to be as large as its encoding
+	}
 	if it.extras != nil {
-		bytes += int64(unsafe.Sizeof(*it.extras)) + int64(len(it.extras.digests))
+		bytes += int64(unsafe.Sizeof(*it.extras)) + int64(len(it.extras.payload))
 	}
 	return bytes
 }

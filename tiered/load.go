@@ -174,7 +174,7 @@ func (l *load[K, V]) end(err error) {
 				"put plain values in the context, not pointers or maps", err)
 		}
 		fallthrough
-	case errAbandoned: //nolint:errorlint // likewise
+	case errAbandoned:
 		l.discard(l.flights, err)
 		return
 	default:

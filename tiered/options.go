@@ -196,9 +196,13 @@ func (o Options[K, V]) withDefaults() (Options[K, V], error) {
 
 // reader returns what the cache accepts from Redis.
 func (o *Options[K, V]) reader() remote.Reader {
+	fingerprint := shape.Fingerprint[V]
+	if shape.Converts(o.Codec.Name()) {
+		fingerprint = shape.Fingerprint[struct{}] // the name has that of the stored type
+	}
 	r := remote.Reader{
 		// Tags count too: a value stored without them would be out of their reach.
-		Fingerprint: shape.Fingerprint[V](o.Codec.Name(), o.Version, fmt.Sprint(o.Tags != nil)),
+		Fingerprint: fingerprint(o.Codec.Name(), o.Version, fmt.Sprint(o.Tags != nil)),
 		TTL:         o.TTL, NotFoundTTL: o.NotFoundTTL, RefreshAfter: o.RefreshAfter, StandIn: o.StaleIfError, Delay: o.DoubleDeleteDelay,
 	}
 	if o.TTLFunc != nil {

@@ -40,6 +40,9 @@ func (c *Cache[K, V]) get(ctx context.Context, key K, one func(context.Context, 
 	if it == nil || now >= it.fastUntil || int64(now) >= c.nextAudit.Load() {
 		return c.getOrLoad(ctx, key, it, loader[K, V]{one: one, batcher: batcher}, now)
 	}
+	if c.rebuilds {
+		return c.rebuild(it)
+	}
 	if c.copyValue == nil {
 		return it.value, nil
 	}
@@ -267,17 +270,20 @@ func (c *Cache[K, V]) valueFor(l *lookup[K, V]) (value V, err error) {
 	}
 	if x := l.item.extras; x != nil && x.missing {
 		c.counters.notFound.Add(1)
-		return value, &notFoundError{&c.notFound, x.digests}
+		return value, &notFoundError{&c.notFound, x.payload}
 	} else if x != nil && x.standsIn {
 		c.counters.staleServed.Add(1)
 	}
-	if c.copyValue == nil || l.flight != nil && l.flight.leaderOnly {
+	switch unshared := l.flight != nil && l.flight.leaderOnly; {
+	case c.rebuilds && !unshared:
+		value, err = c.rebuild(l.item)
+	case c.copyValue == nil || unshared:
 		value = l.item.value
-	} else {
+	default:
 		value = c.copyValue(&l.item.value)
 	}
 	if l.flight != nil {
 		c.recycle(l.flight)
 	}
-	return value, nil
+	return value, err
 }

@@ -11,6 +11,9 @@ import (
 // standIn returns an item for an expired value, which is served until fresh.
 func standIn[V any](old *item[V], fresh mono.Time) item[V] {
 	it := item[V]{stamp: old.stamp, extras: &extras{fresh: fresh, keep: old.keep(), standsIn: true}, value: old.value}
+	if old.extras != nil {
+		it.extras.payload = old.extras.payload
+	}
 	it.extras.refresh.Store(int64(mono.Never))
 	return it
 }

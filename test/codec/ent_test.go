@@ -93,7 +93,7 @@ func TestACachedEntEntityHasItsEdgesAndItsClient(t *testing.T) {
 	load := func(ctx context.Context, id int) (*ent.User, error) {
 		return client.User.Query().Where(user.ID(id)).WithReports().Only(ctx)
 	}
-	onEveryPath(t, tiered.Options[int, *ent.User]{Codec: userCodec(client)}, load, func(u *ent.User) {
+	a, _ := onEveryPath(t, tiered.Options[int, *ent.User]{Codec: userCodec(client)}, load, func(u *ent.User) {
 		reports, err := u.Edges.ReportsOrErr()
 		must(t, err)
 		queried, err := u.QueryReports().Only(t.Context())
@@ -103,4 +103,5 @@ func TestACachedEntEntityHasItsEdgesAndItsClient(t *testing.T) {
 		}
 		u.Name, reports[0].Name = "", ""
 	})
+	wantSmall(t, a)
 }
