@@ -176,7 +176,11 @@ func TestWritesToAFormerMasterAreEnforcedOnTheNewOne(t *testing.T) {
 		straggler.expectCurrent("on the former master", 1)
 		proxy.SetTarget(s.Master().Addr)
 		proxy.Reset(redistest.All)
-		straggler.awaitLog(map[bool]string{false: saysRepaired, true: saysDropped}[turned])
+		if turned {
+			straggler.awaitLog(saysDropped)
+		} else {
+			awaitRepair(t, straggler, peer) // whose subscription may still be on the former master
+		}
 		peer.awaitConfirmed()
 		peer.expectCurrent("once the writer has reached the new master", 1)
 		straggler.expectCurrent("on the writer", 1)
