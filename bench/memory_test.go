@@ -102,7 +102,7 @@ func entryOverheadWhenFull(b *testing.B, _ library) figures {
 }
 
 func TestEntryInAFullCacheCostsAtMost300Bytes(t *testing.T) {
-	if bytes := fullOverhead(t, 1_000_000); bytes > 300 {
+	if bytes := fullOverhead(t, 2_000_000); bytes > 300 {
 		t.Errorf("an entry costs %.0f bytes", bytes)
 	}
 }

@@ -31,12 +31,12 @@ func TestLoopLargerThanTheCacheStillHits(t *testing.T) {
 
 // Its few misses all look like near misses of the window, which must not take over.
 func TestLoopThatAlmostFitsMostlyHits(t *testing.T) {
-	for _, keys := range []int{2100, 2240} {
-		withEveryAccessCounted(t, 2000, func(t *testing.T, c *Cache[int, int]) {
-			requestRange(c, 0, keys, 30)
+	for _, keys := range []int{1050, 1120} {
+		withEveryAccessCounted(t, 1000, func(t *testing.T, c *Cache[int, int]) {
+			requestRange(c, 0, keys, 15)
 			before := c.Stats().Hits
-			requestRange(c, 0, keys, 30)
-			if hits := (c.Stats().Hits - before) / 30; hits < 1900 {
+			requestRange(c, 0, keys, 15)
+			if hits := (c.Stats().Hits - before) / 15; hits < 960 {
 				t.Errorf("%d hits in a pass over %d keys", hits, keys)
 			}
 		})

@@ -31,8 +31,7 @@ func Random(seed uint64, n int) []Workload {
 }
 
 // anyShape draws a source that strains a cache of that size.
-func (g *generator) anyShape(size float64) (string, source) {
-	name, s := "", source(nil)
+func (g *generator) anyShape(size float64) (name string, s source) {
 	switch g.random.IntN(6) {
 	case 0, 1:
 		name, s = "zipf", g.zipf(int(size*g.between(3, 60)), g.between(0.6, 1.2))
