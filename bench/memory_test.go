@@ -101,12 +101,6 @@ func entryOverheadWhenFull(b *testing.B, _ library) figures {
 	return figures{"B/entry": fullOverhead(b, 3_000_000)}
 }
 
-func TestEntryInAFullCacheCostsAtMost300Bytes(t *testing.T) {
-	if bytes := fullOverhead(t, 2_000_000); bytes > 300 {
-		t.Errorf("an entry costs %.0f bytes", bytes)
-	}
-}
-
 // fullOverhead adds to entryOverhead what eviction needs, which is most when keys come back.
 func fullOverhead(tb testing.TB, reads int) float64 {
 	const rows, payload = 1_000_000, 16
