@@ -23,7 +23,8 @@ const (
 // Transaction is an Update whose commit function is running. What is read under its
 // context may be uncommitted, and what is invalidated there joins it, at any depth.
 type Transaction struct {
-	ended atomic.Bool // set under mu
+	outer *Transaction // which takes over its writes, if that is still running when it ends
+	ended atomic.Bool  // set under mu
 
 	mu      sync.Mutex
 	parts   []*part
@@ -63,15 +64,16 @@ func TransactionOf(ctx context.Context) *Transaction {
 }
 
 func findTransaction(ctx context.Context) *Transaction {
-	if t, _ := ctx.Value(transactionKey{}).(*Transaction); t != nil && !t.ended.Load() {
-		return t
+	t, _ := ctx.Value(transactionKey{}).(*Transaction)
+	for t != nil && t.ended.Load() {
+		t = t.outer
 	}
-	return nil
+	return t
 }
 
 // transact runs commit as a transaction that begins with w.
 func (b *Bus) transact(ctx context.Context, w write, commit func(context.Context) error) (err error) {
-	t := &Transaction{}
+	t := &Transaction{outer: TransactionOf(ctx)}
 	t.join(b, w)
 	transactions.Add(1)
 	defer transactions.Add(-1)
@@ -88,14 +90,14 @@ func (t *Transaction) join(b *Bus, w write) bool {
 	t.mu.Lock()
 	if t.ended.Load() {
 		t.mu.Unlock()
-		return false
+		return t.outer.join(b, w)
 	}
-	i := slices.IndexFunc(t.parts, func(p *part) bool { return p.bus == b })
-	if i < 0 {
+	p, early := t.partOf(b), w.early()
+	if p == nil {
 		b.writes.Add(1)
-		i, t.parts = len(t.parts), append(t.parts, &part{bus: b})
+		p = &part{bus: b}
+		t.parts = append(t.parts, p)
 	}
-	p, early := t.parts[i], w.early()
 	p.add(w)
 	t.repeatFor(w)
 	timeout := p.timeout
@@ -107,6 +109,24 @@ func (t *Transaction) join(b *Bus, w write) bool {
 		t.mu.Unlock()
 	}
 	return true
+}
+
+// partOf needs t.mu.
+func (t *Transaction) partOf(b *Bus) *part {
+	if i := slices.IndexFunc(t.parts, func(p *part) bool { return p.bus == b }); i >= 0 {
+		return t.parts[i]
+	}
+	return nil
+}
+
+// holds reports whether a shutdown of the bus is waiting for the transaction, which may be nil.
+func (t *Transaction) holds(b *Bus) bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.partOf(b) != nil || t.outer.holds(b)
 }
 
 // repeatFor makes the repeats frequent enough for w. It needs t.mu.
@@ -126,13 +146,17 @@ func (t *Transaction) repeatFor(w write) {
 
 func (t *Transaction) repeat() bool {
 	t.mu.Lock()
-	copies := map[*Bus]write{}
+	copies := map[*part]write{}
 	for _, p := range t.parts {
-		copies[p.bus] = p.early()
+		copies[p] = p.early()
 	}
 	t.mu.Unlock()
-	for b, w := range copies {
-		_ = b.invalidate(w, nil) // a failure is in the backlog
+	for p, w := range copies {
+		if p.bus.invalidate(w, nil) == nil { // a failure is in the backlog
+			t.mu.Lock()
+			p.timeout = nil
+			t.mu.Unlock()
+		}
 	}
 	return true
 }
@@ -152,9 +176,11 @@ func (t *Transaction) end(ctx context.Context) (deferred error) {
 	t.mu.Unlock()
 
 	for _, p := range parts {
-		err := p.bus.conclude(ctx, p.write, p.bus.invalidate(p.write, p.timeout))
-		if slices.ContainsFunc(p.invalidations, func(inv *remote.Invalidation) bool { return inv.WantsAck }) {
-			deferred = cmp.Or(deferred, err)
+		if !t.outer.join(p.bus, p.write) {
+			err := p.bus.conclude(ctx, p.write, p.bus.invalidate(p.write, p.timeout))
+			if slices.ContainsFunc(p.invalidations, func(inv *remote.Invalidation) bool { return inv.WantsAck }) {
+				deferred = cmp.Or(deferred, err)
+			}
 		}
 		p.bus.writes.Add(-1)
 	}
@@ -192,12 +218,15 @@ func (p *part) index() {
 	}
 }
 
-// Names reports whether the transaction names the key, its cache or, given the
-// stamp of its value, one of that value's tags.
+// Names reports whether the transaction, or one around it, names the key, its cache or,
+// given the stamp of its value, one of that value's tags.
 func (t *Transaction) Names(s *Scope, key remote.Key, st *Stamp) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.ended.Load() || slices.ContainsFunc(t.parts, func(p *part) bool {
+	if t.ended.Load() || t.outer != nil && t.outer.Names(s, key, st) {
+		return true // one that has just ended can no longer say
+	}
+	return slices.ContainsFunc(t.parts, func(p *part) bool {
 		p.index()
 		return p.bus.name == s.bus.name && (p.names[name{remote.OneKey, key.Target().Name}] || p.names[name{remote.OneCache, s.table.Name}] ||
 			st != nil && s.opts.Tagged && slices.ContainsFunc(p.tags, func(tag string) bool { return st.hasTag(s.bus.fences.slot(tag)) }))

@@ -16,7 +16,7 @@ import (
 // stops only the wait for peers. Targets that are invalid give an error, and
 // the others are invalidated all the same. Under an Update's context it joins that.
 func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
-	if !b.beginWrite() {
+	if !b.beginWrite(ctx) {
 		return ErrClosed
 	}
 	defer b.writes.Add(-1)
@@ -35,7 +35,7 @@ func (b *Bus) Delete(ctx context.Context, targets ...Target) error {
 // even if commit fails or panics. It returns commit's error, and ErrDeferred
 // only if the targets wait for peers. With an invalid target it does nothing.
 func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, targets ...Target) error {
-	if !b.beginWrite() {
+	if !b.beginWrite(ctx) {
 		return ErrClosed
 	}
 	defer b.writes.Add(-1)
@@ -46,20 +46,14 @@ func (b *Bus) Update(ctx context.Context, commit func(context.Context) error, ta
 	if err != nil {
 		return err
 	}
-	outer := TransactionOf(ctx)
-	if !outer.join(b, w) {
-		return b.transact(ctx, w, commit)
-	}
-	// Its commit may be one of its own, which readers must see before the outer one's.
-	defer func() { _ = b.Delete(ctx, targets...) }() // which joins, unless the outer one has ended meanwhile
-	return commit(ctx)
+	return b.transact(ctx, w, commit)
 }
 
 // Replaced tells the other nodes that a key has been loaded anew. Unless Redis has
 // stored that value, it is a Delete.
 func (s *Scope) Replaced(ctx context.Context, key remote.Key, stored bool) error {
 	b := s.bus
-	if !b.beginWrite() {
+	if !b.beginWrite(ctx) {
 		return ErrClosed
 	}
 	defer b.writes.Add(-1)
@@ -73,7 +67,7 @@ func (s *Scope) Replaced(ctx context.Context, key remote.Key, stored bool) error
 // one that Redis did not answer is retried as a delete.
 func (s *Scope) Set(ctx context.Context, keys []remote.Key, fill func([]*remote.Lease) []error) error {
 	b := s.bus
-	if !b.beginWrite() {
+	if !b.beginWrite(ctx) {
 		return ErrClosed
 	}
 	defer b.writes.Add(-1)
@@ -104,9 +98,9 @@ func (s *Scope) Set(ctx context.Context, keys []remote.Key, fill func([]*remote.
 }
 
 // beginWrite counts a write before it looks at closed, so that Shutdown either
-// sees the write or is seen by it.
-func (b *Bus) beginWrite() bool {
-	if b.writes.Add(1); b.closed.Load() {
+// sees the write or is seen by it. One that joins a write which Shutdown waits for goes ahead.
+func (b *Bus) beginWrite(ctx context.Context) bool {
+	if b.writes.Add(1); b.closed.Load() && !TransactionOf(ctx).holds(b) {
 		b.writes.Add(-1)
 		return false
 	}
@@ -164,6 +158,8 @@ func (b *Bus) invalidate(w write, timeout error) (failure error) {
 		}
 		if !inv.Replaced || inv.Err != nil {
 			b.apply(inv.Item)
+		} else {
+			b.waiters.Wake(inv.Name)
 		}
 	}
 	return failure

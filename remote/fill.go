@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redisx"
 )
 
@@ -73,7 +74,7 @@ func (sh *share) planFinish(op *Op) {
 	case op.Action == disown:
 		s.action, s.data = atToken, stringOf(make([]byte, atFailures-atToken))
 	case op.Action == Release && op.step != dropEntry && l.kept != "":
-		op.stored = l.released(sh.clock.toServer(op.Lifetime.Refresh))
+		op.stored = l.released(op.Lifetime.Refresh, sh.clock)
 		kept, _ := ParseEntry(*op.place(), op.stored)
 		s.action, s.data, op.Value.Tags = atToken, op.stored[atToken:atSettle], kept.Tags
 	case op.Action == Fill && op.step != dropEntry && op.Entry != nil && sh.seal(op) > sh.now:
@@ -133,12 +134,14 @@ func (sh *share) seal(op *Op) (ends int64) {
 	return e.KeepUntil
 }
 
-// released returns the kept entry with no lease, one more failure, and the time of the next attempt.
-func (l *Lease) released(retry int64) string {
+// released returns the kept entry with no lease. Given the time of the next attempt, it has one more failure too.
+func (l *Lease) released(retry mono.Time, clock serverClock) string {
 	entry := []byte(l.kept)
 	clear(entry[atToken:atFailures])
-	entry[atFailures] = byte(min(l.Failures+1, 255))
-	putUint48(entry[atRefresh:], retry)
+	if retry != 0 {
+		entry[atFailures] = byte(min(l.Failures+1, 255))
+		putUint48(entry[atRefresh:], clock.toServer(retry))
+	}
 	return stringOf(entry)
 }
 

@@ -28,7 +28,7 @@ type Status byte
 const (
 	Unavailable Status = iota // Redis did not answer, or is full
 	Hit                       // Result.Value may be served
-	Absent                    // a Peek found nothing
+	Absent                    // a Peek found nothing, or a Reload another build's entry
 	Granted                   // Result.Granted is ours
 	HeldByOther               // Result.Holder has the lease
 	Accepted                  // the lease was still good
@@ -46,7 +46,8 @@ type Request struct {
 	// Entry, from StartEntry, is what a Fill stores. Tags are those of the loaded value.
 	Entry []byte
 	Tags  []string
-	// Lifetime is that of a Fill's value. After a Release the old value is a hit until its Refresh.
+	// Lifetime is that of a Fill's value. A Release with a Refresh counts as a failure,
+	// and the old value is a hit until then.
 	Lifetime Lifetime
 	// Failed says that the load gave nothing to store, and that the next is unlikely to.
 	Failed bool

@@ -283,6 +283,8 @@ func (sh *share) act(op *Op, e *Entry, v *verdict, q *question, a *answer) (ende
 		op.setValue(e, v, q, a.clock) // also so that a lease leaves it in place
 	}
 	switch {
+	case v.foreignUntil != 0 && op.Action == Reload:
+		op.Status = Absent // its load has no lease, and ends in a delete, which reaches both builds
 	case v.foreignUntil != 0 && op.anchor == nil:
 		op.anchor, op.step, op.offer, op.offerErr = newAnchor(op.Key, op.stored, e, v.foreignUntil), readEntry, "", nil
 		return false

@@ -57,7 +57,7 @@ func decide(e *Entry, q *question) verdict {
 		return v
 	}
 
-	if e.Content != Nothing && e.Fingerprint != q.reader.Fingerprint && q.passes(e.Stamp) && q.action != Reload {
+	if e.Content != Nothing && e.Fingerprint != q.reader.Fingerprint && q.passes(e.Stamp) {
 		if until := min(e.FreshUntil, q.reader.storedAt(e, q.now)+deployMillis); until > q.now {
 			v.foreignUntil = until
 			return v

@@ -88,3 +88,19 @@ func TestAuditFindsARowThatWasRemovedUnannounced(t *testing.T) {
 		equal(t, "mismatches", stats.AuditMismatches, 1)
 	})
 }
+
+func TestAuditAcceptsARefreshByItsOwnNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var db database
+		stats := audited(t, db.load, func(step int, c *rowCache) {
+			switch step % 70 {
+			case 0:
+				db.write(1)
+			case 15:
+				_, err := c.Refresh(ctx, 1, db.load)
+				must(t, err)
+			}
+		})
+		equal(t, "mismatches", stats.AuditMismatches, 0)
+	})
+}

@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,7 @@ type Batcher[K comparable, V any] struct {
 // among MaxLoads, and sees no caller's context values. So whatever picks the
 // row, such as a tenant, must be in the key.
 func (c *Cache[K, V]) Batched(load func(context.Context, []K) (map[K]V, error)) *Batcher[K, V] {
+	c.batches.Store(true)
 	return &Batcher[K, V]{cache: c, load: load}
 }
 
@@ -47,11 +49,38 @@ func (b *Batcher[K, V]) Get(ctx context.Context, key K) (V, error) {
 	return b.cache.get(ctx, key, nil, b)
 }
 
+// maxNesting ends a circle of keys that need each other, where no flight is joined to show it.
+const maxNesting = 100
+
+// readInsideBatch begins a read by one of this cache's batch loaders, and reports false for any
+// other. The key may be in that very batch, or in one that waits for it. So what
+// the tiers lack is left open, for a load that is neither shared nor stored.
+func (c *Cache[K, V]) readInsideBatch(ctx context.Context, lookups []lookup[K, V], load loader[K, V]) bool {
+	call, depth := runningLoad(ctx), 0
+	for ; call != nil && !call.shared; call = call.parent {
+		depth++
+	}
+	if call == nil || call.scheduler != &c.scheduler {
+		return false
+	}
+	c.resolveMisses(ctx, lookups, loader[K, V]{}, mono.Now(), false)
+	for i := range lookups {
+		if l := &lookups[i]; load.exists() && errors.Is(l.err, errAbsent) {
+			if l.err, l.sharing = nil, callerAlone; depth > maxNesting {
+				l.err = errReentered
+			}
+		}
+	}
+	return true
+}
+
 // batch is a load that takes in flights until it has a slot.
 type batch[K comparable, V any] struct {
 	*load[K, V]
 	owner  *Batcher[K, V]
 	open   **batch[K, V] // where it stands while it takes them
+	opened mono.Time
+	texts  map[string]bool
 	queued bool
 	full   chan struct{}
 }
@@ -64,11 +93,13 @@ func (b *Batcher[K, V]) add(j fetch[K, V], flights []*flight[K, V]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, f := range flights {
-		if *open == nil {
-			*open = &batch[K, V]{load: j.newLoad(nil), owner: b, open: open, full: make(chan struct{})}
+		if *open == nil || !(*open).takes(f) {
+			*open = &batch[K, V]{load: j.newLoad(nil), owner: b, open: open, opened: mono.Now(), texts: map[string]bool{}, full: make(chan struct{})}
+			(*open).call.shared = true
 			go (*open).run()
 		}
 		t := *open
+		t.texts[f.place.Text()] = true
 		if t.flights = append(t.flights, f); t.queued {
 			f.enterQueue(t.call)
 		}
@@ -77,6 +108,12 @@ func (b *Batcher[K, V]) add(j fetch[K, V], flights []*flight[K, V]) {
 			close(t.full)
 		}
 	}
+}
+
+// takes refuses a key that the batch has already, as after an invalidation. It refuses
+// all once it has used an eighth of LoadTimeout, which would leave them too little.
+func (t *batch[K, V]) takes(f *flight[K, V]) bool {
+	return !t.texts[f.place.Text()] && mono.Now().Sub(t.opened) <= t.opts.LoadTimeout/8
 }
 
 func (t *batch[K, V]) run() {

@@ -3,6 +3,7 @@ package tiered_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -160,4 +161,73 @@ func TestBatchedReadInATransactionHasItsContext(t *testing.T) {
 	}))
 	equal(t, "the tenant", tenant, "acme")
 	equal(t, "the row in the cache", cached(t, c, 2), 0)
+}
+
+// inOneBatch starts reads while the cache's only slot is taken, and returns their outcomes.
+func inOneBatch(t *testing.T, c *rowCache, steps ...func() (row, error)) (outcomes []outcome[row]) {
+	g := newGate(t)
+	startGet(c, 1000, gated(g, (&database{}).load))
+	g.await(t)
+	var reads []<-chan outcome[row]
+	for _, step := range steps {
+		reads = append(reads, start(step))
+		time.Sleep(20 * time.Millisecond)
+	}
+	g.open()
+	for _, read := range reads {
+		outcomes = append(outcomes, receive(t, read))
+	}
+	return outcomes
+}
+
+func reading(rows *tiered.Batcher[int, row], id int) func() (row, error) {
+	return func() (row, error) { return rows.Get(ctx, id) }
+}
+
+func TestOneCallersMissingRowIsNotAnothers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newRows(t, nil, rowOptions{MaxLoads: 1})
+		rows := c.Batched(func(context.Context, []int) (map[int]row, error) { return nil, tiered.ErrNotFound })
+		got := inOneBatch(t, c, reading(rows, 1), reading(rows, -1))[0]
+		errorSays(t, got.err, "leave a missing row out")
+		equal(t, "it passes for not found", errors.Is(got.err, tiered.ErrNotFound), false)
+	})
+}
+
+func TestBatchLoaderMayReadAKeyOfItsOwnBatchButNotInACircle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var db database
+		var rows *tiered.Batcher[int, row]
+		c := newRows(t, nil, rowOptions{MaxLoads: 1})
+		parents := map[int]int{100: 10, 10: 1, 7: 7}
+		rows = c.Batched(func(ctx context.Context, ids []int) (map[int]row, error) {
+			for _, id := range ids {
+				if parent, ok := parents[id]; ok {
+					if _, err := rows.Get(ctx, parent); err != nil {
+						return nil, err
+					}
+				}
+			}
+			return db.loadMany(ctx, ids)
+		})
+		for _, got := range inOneBatch(t, c, reading(rows, 100), reading(rows, 10), reading(rows, 1)) {
+			must(t, got.err)
+		}
+		_, err := rows.Get(ctx, 7)
+		errorSays(t, err, "itself loading")
+	})
+}
+
+func TestBatchHasNoKeyTwiceAndTakesNoneLateInItsTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var batches []string
+		c := newRows(t, nil, rowOptions{MaxLoads: 1, LoadTimeout: 400 * time.Millisecond})
+		rows := c.Batched(func(ctx context.Context, ids []int) (map[int]row, error) {
+			batches = append(batches, fmt.Sprint(ids))
+			return (&database{}).loadMany(ctx, ids)
+		})
+		inOneBatch(t, c, reading(rows, 1), func() (row, error) { return row{}, c.Delete(ctx, 1) },
+			reading(rows, 1), reading(rows, 2), reading(rows, 3), reading(rows, 4))
+		equal(t, "the batches", fmt.Sprint(batches), "[[1] [1 2 3] [4]]")
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
@@ -96,6 +97,8 @@ func TestRefreshDuringAnOutageIsDeferred(t *testing.T) {
 	proxy.Refuse(redistest.All)
 	r, err := c.Refresh(ctx, 1, db.load)
 	equal(t, "the result", r.Version == 2 && errors.Is(err, tiered.ErrDeferred), true)
+	_, err = c.Refresh(tiered.Bypass(ctx), -1, db.load)
+	equal(t, "a missing row", errors.Is(err, tiered.ErrNotFound) && errors.Is(err, tiered.ErrDeferred), true)
 	proxy.Heal()
 	eventuallyVersion(t, peer, &db, 1, 2)
 }
@@ -113,4 +116,33 @@ func TestRefreshInATransactionStoresNothing(t *testing.T) {
 		}))
 		equal(t, "the row in the cache", cached(t, c, 1), 0)
 	})
+}
+
+func TestFailedRefreshLeavesRedisAsItWas(t *testing.T) {
+	t.Parallel()
+	for _, build := range []string{"", "another"} {
+		var db database
+		rdb := redistest.Start(t).Client(t)
+		version(t, newRows(t, rdb, rowOptions{RefreshAfter: time.Minute}), &db, 1)
+		stored := func() string { return rdb.Get(ctx, "tc:test:{0}:rows:1").Val()[41:] } // from the lease's end on
+		before := stored()
+		db.failWith(errors.New("broken"))
+		_, err := newRows(t, rdb, rowOptions{Version: build}).Refresh(ctx, 1, db.load)
+		errorSays(t, err, "broken")
+		equal(t, "the entry", stored(), before)
+	}
+}
+
+func TestRefreshReachesAnotherBuild(t *testing.T) {
+	t.Parallel()
+	var db database
+	server := redistest.Start(t)
+	old, next := newRows(t, server.Client(t), rowOptions{}), newRows(t, server.Client(t), rowOptions{Version: "next"})
+	version(t, old, &db, 1)
+	version(t, next, &db, 1)
+	db.write(1)
+	_, err := next.Refresh(ctx, 1, db.load)
+	must(t, err)
+	equal(t, "on its own node", version(t, next, &db, 1), 2)
+	eventuallyVersion(t, old, &db, 1, 2)
 }

@@ -51,6 +51,7 @@ type Cache[K comparable, V any] struct {
 	scheduler   scheduler
 	contextKeys borrow.Keys // what its loaders ask their contexts for
 	counters    counters
+	batches     atomic.Bool  // Batched has been called
 	sizeHint    atomic.Int64 // of the last encoded value
 	// ttlNeedsOriginal is set once TTLFunc has been seen to read a field that the codec leaves out.
 	ttlNeedsOriginal atomic.Bool

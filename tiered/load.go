@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -187,6 +188,9 @@ func (l *load[K, V]) end(err error) {
 	}
 	if l.loader.many != nil && (l.meansNotFound(err) || errors.As(err, new(*batchError))) {
 		// One row of the batch is missing, and those who joined may want another.
+		if l.call.shared && len(l.flights) > 1 {
+			err = fmt.Errorf("%v; it must leave a missing row out of its map", err) // which must not pass for any caller's "not found"
+		}
 		err = &batchError{l.name, err}
 		for _, f := range l.flights {
 			f.leaderOnly = true

@@ -69,7 +69,7 @@ type Options[K comparable, V any] struct {
 	NotFoundErr error
 
 	// IsNotFound recognises further errors with that meaning, such as ent's. If it
-	// goes by an error's type, it also holds for the error that callers get.
+	// asks errors.As for a type, it also holds for the error that callers get.
 	IsNotFound func(error) bool
 
 	// LocalMaxBytes and LocalMaxEntries bound the local tier, in heap bytes and

@@ -165,6 +165,8 @@ func (c *Cache[K, V]) resolve(ctx context.Context, lookups []lookup[K, V], load 
 		c.bypass(lookups, load)
 	} else if tx != nil {
 		c.readAroundTransaction(ctx, tx, lookups, load)
+	} else if c.batches.Load() && c.readInsideBatch(ctx, lookups, load) {
+		load.batcher = nil
 	}
 	// Later passes find only flights begun after this call, so it is late for none of them.
 	for first := true; c.resolveMisses(ctx, lookups, load, now, first); first = false {
@@ -213,9 +215,10 @@ func (c *Cache[K, V]) resolveMisses(ctx context.Context, lookups []lookup[K, V],
 		fetch[K, V]{Cache: c, caller: ctx, loader: load}.loadNow(itself)
 	}
 
-	// A load that uses data of the request would be discarded if its caller stopped waiting.
+	// A load that uses data of the request would be discarded if its caller stopped waiting,
+	// and a loader would store the expired value as a fresh one.
 	impatient := mono.Never
-	if c.opts.SoftTimeout > 0 && (f.borrowed == nil || !f.borrowed.NeedsCaller()) {
+	if c.opts.SoftTimeout > 0 && runningLoad(ctx) == nil && (f.borrowed == nil || !f.borrowed.NeedsCaller()) {
 		impatient = now.Add(c.opts.SoftTimeout)
 	}
 	for i := range lookups {

@@ -79,7 +79,7 @@ func (c *Cache[K, V]) beginAlone(key K, decide func(*flight[K, V]) (begin, regis
 func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error)) (value V, err error) {
 	if !ordinary(ctx) {
 		if value, err = c.Get(Bypass(ctx), key, load); err == nil || isNotFound(err) {
-			err = cmp.Or(c.Delete(ctx, key), err)
+			err = withDeferred(err, c.Delete(ctx, key))
 		}
 		return value, err
 	}
@@ -104,8 +104,13 @@ func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Cont
 		return value, err
 	}
 	deferred := f.deferred
-	if value, err = c.valueFor(&lookup[K, V]{item: &f.item, err: f.err, flight: f}); err != nil && deferred != nil {
-		return value, errors.Join(err, deferred)
+	value, err = c.valueFor(&lookup[K, V]{item: &f.item, err: f.err, flight: f})
+	return value, withDeferred(err, deferred)
+}
+
+func withDeferred(err, deferred error) error {
+	if err != nil && deferred != nil {
+		return errors.Join(err, deferred)
 	}
-	return value, cmp.Or(err, deferred)
+	return cmp.Or(err, deferred)
 }

@@ -52,6 +52,7 @@ type loadCall struct {
 	scheduler       *scheduler
 	values          *borrow.Context // nil if the loader has its caller's own context
 	parent          *loadCall       // the loader that asked for this one
+	shared          bool            // it is a batch of several callers' keys
 	recentlyWritten bool
 	returned        atomic.Bool
 	lending

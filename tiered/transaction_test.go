@@ -196,3 +196,47 @@ func TestOutageAbortsNoTransactionAndItsEndReportsThePeers(t *testing.T) {
 		equal(t, "the Update is deferred", errors.Is(err, tiered.ErrDeferred), deferred)
 	}
 }
+
+func TestNestedUpdateThatOutlivesTheOuterOneIsStillATransaction(t *testing.T) {
+	withAndWithoutRedis(t, func(t *testing.T, node *tiered.Node) {
+		var db database
+		c, g := newCache(t, node, "rows", rowOptions{DoubleDeleteDelay: tiered.Off}), newGate(t)
+		var inner <-chan outcome[int]
+		must(t, node.Update(ctx, func(outer context.Context) error {
+			inner = start(func() (seen int, err error) {
+				err = node.Update(outer, func(inside context.Context) error {
+					g.pass()
+					err := errors.Join(c.Set(inside, 1, row{Version: 9}), c.Delete(inside, 2))
+					seen = cached(t, c, 1)
+					_, _ = c.Get(ctx, 2, db.load)
+					db.write(2)
+					return err
+				})
+				return seen, err
+			})
+			g.await(t)
+			return nil
+		}))
+		g.open()
+		equal(t, "the uncommitted row, and the error", receive(t, inner), outcome[int]{})
+		equal(t, "the row that joined", version(t, c, &db, 2), 2)
+	})
+}
+
+func TestShutdownTakesTheWritesThatJoinAnUpdateWhichItWaitsFor(t *testing.T) {
+	t.Parallel()
+	var db database
+	server := redistest.Start(t)
+	node, peer := newNode(t, server.Client(t), calm()), newRows(t, server.Client(t), rowOptions{})
+	c := newCache(t, node, "rows", rowOptions{})
+	version(t, peer, &db, 1)
+	var shutdown <-chan outcome[bool]
+	must(t, node.Update(ctx, func(inside context.Context) error {
+		shutdown = start(func() (bool, error) { return true, node.Shutdown(ctx) })
+		redistest.Eventually(t, "other writes to be refused", func() bool { return errors.Is(node.Delete(ctx), tiered.ErrClosed) })
+		db.write(1)
+		return c.Delete(inside, 1)
+	}))
+	must(t, receive(t, shutdown).err)
+	eventuallyVersion(t, peer, &db, 1, 2)
+}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/tiercache/tiercache/internal/mono"
+	"github.com/tiercache/tiercache/invalidate"
 	"github.com/tiercache/tiercache/remote"
 )
 
@@ -81,7 +82,7 @@ func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 }
 
 func (c *Cache[K, V]) write(ctx context.Context, operation Operation, keys int, write func(context.Context) error) error {
-	if c.ctx.Err() != nil {
+	if c.ctx.Err() != nil && invalidate.TransactionOf(ctx) == nil { // a shutdown waits for transactions
 		return ErrClosed
 	}
 	return c.node.traced(ctx, Span{operation, c.name, keys}, write)
