@@ -214,7 +214,7 @@ func (b *Bus) checkDelivery(d *delivery, beat *remote.Beat) {
 		*d = delivery{connection: connection, heard: beat.Head.Seq}
 	}
 	if d.heard >= d.expected {
-		d.expected, d.expectedAt = beat.Head.Seq, now
+		d.expected, d.expectedAt = beat.Needed, now
 		return
 	}
 	last := b.feed.resetAt.Load()

@@ -67,8 +67,8 @@ func (b *Bus) beat(stop <-chan struct{}, v *view, own func() remote.Registration
 	b.checkSubscribed()
 }
 
-// catchUp applies what a heartbeat found. Once the view has reached the beat's
-// head, the local tier is confirmed as of the moment that the beat was sent.
+// catchUp applies what a heartbeat found. Once the view has all that the beat
+// needs, the local tier is confirmed as of the moment that the beat was sent.
 func (b *Bus) catchUp(v *view, beat *remote.Beat) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -93,7 +93,7 @@ func (b *Bus) catchUp(v *view, beat *remote.Beat) {
 	}
 	v.ahead = nil
 	b.checkDelivery(&v.delivery, beat)
-	if v.applied.Seq < beat.Head.Seq {
+	if v.applied.Seq < beat.Needed {
 		v.beatWanted.send()
 		return
 	}

@@ -24,14 +24,16 @@ type Beat struct {
 	Own       Registration
 
 	Err error
-	// Sent is a moment at which the partition had not gone past Head.
-	Sent mono.Time
-	Head Position
+	// Sent is a moment at which the partition had not gone past the record Needed.
+	// That is Head, unless Redis holds the last few for its next message.
+	Sent   mono.Time
+	Needed int64
+	Head   Position
 	// Rewound is set if Redis had lost Applied, and that has been repaired. Applied is then the last record that it kept.
 	Rewound bool
 	// Lost is set if the log does not lead from Applied to Head.
 	Lost bool
-	// Records follow Applied. They stop short of Head if there are many.
+	// Records follow Applied. They stop short of Needed if there are many.
 	Records []*Record
 	// Strict names the caches of the namespace that wait for peers. If there
 	// are any, the beat has registered this node.
@@ -132,11 +134,14 @@ func (s *redisStore) beatArguments(b *Beat) []any {
 
 func (s *redisStore) readBeat(b *Beat, sent, received mono.Time) error {
 	p := b.Partition
-	r, err := s.readLogReply(b.call, 3, sent, received)
+	r, err := s.readLogReply(b.call, 4, sent, received)
 	if err != nil {
 		return err
 	}
 	b.Sent, b.Head, b.Strict, b.Lost = sent, r.head, strings.Fields(r.Text(r.items[0])), r.Number(r.items[1]) != 1
+	if b.Needed = r.Number(r.items[3]); b.Needed < b.Head.Seq {
+		b.Sent = sent.Add(-2 * messagePause)
+	}
 	if r.Number(r.items[2]) == 1 {
 		s.namespace.forgetLastLayout(r.head.Epoch)
 	}
@@ -147,11 +152,11 @@ func (s *redisStore) readBeat(b *Beat, sent, received mono.Time) error {
 		p.listing = listing{b.Own.Caches, r.head.Epoch, mono.Now()}
 	}
 	if b.Lost {
-		fields := r.List(r.items[3:], 3)
+		fields := r.List(r.items[4:], 3)
 		p.tags.skipTo(r.head, r.Text(fields[0]), r.Text(fields[1]), r.Text(fields[2]))
 		return r.Err
 	}
-	for _, item := range r.items[3:] {
+	for _, item := range r.items[4:] {
 		m, _ := s.namespace.ParseMessage(r.Text(item))
 		if m.Records == nil {
 			// Nobody knows what a record that cannot be read has invalidated.

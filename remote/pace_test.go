@@ -7,6 +7,8 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/mono"
 )
 
 // crowd is a store whose feed has so many subscribers, on a server whose clock stands still.
@@ -80,6 +82,25 @@ func TestNoRecordIsHeldFromAFewSubscribersOrIfItsWriterWaits(t *testing.T) {
 		for i := range 30 {
 			s.Invalidate(&Invalidation{Item: Item{Target: keyOf(s, fmt.Sprint(i)).Target()}, WantsAck: wantsAck})
 			equal(t, "records in a message", len(next()), 1)
+		}
+	}
+}
+
+func TestHeartbeatLeavesHeldRecordsToTheirMessageAndConfirmsAsOfBeforeThem(t *testing.T) {
+	t.Parallel()
+	s, _, _ := crowd(t, 100)
+	applied := beat(t, s, Position{}).Head
+	for i := range 30 {
+		invalidate(t, s, fmt.Sprint(i))
+	}
+	for staleness, records := range map[time.Duration]int{time.Second: 10, 100 * time.Millisecond: 30} {
+		b := &Beat{Partition: s.Namespace().Main, Applied: applied, Own: Registration{Lifetime: staleness}}
+		s.Heartbeat(nil, b)
+		must(t, b.Err)
+		equal(t, "records", len(b.Records), records)
+		equal(t, "the last that it needs", b.Needed, applied.Seq+int64(records))
+		if records < 30 && b.Sent > mono.Now().Add(-2*messagePause) {
+			t.Error("it confirms as of after the held records")
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -26,6 +27,8 @@ var (
 // invalidate. Its first lines describe its keys and arguments.
 func ExternalScript() string { return newScript("external").Source() }
 
+const messagePause = 25 * time.Millisecond
+
 // constants are written into the scripts in place of their names.
 var constants = map[string]any{
 	// Lua counts from 1.
@@ -45,8 +48,8 @@ var constants = map[string]any{
 	"NAMES_BYTES":     64 << 10,       // past which the caches in use are not listed
 
 	// A message keeps a partition busy for DELIVERY_US for each subscriber past the first FEW,
-	// and at most for PAUSE_US. Records are held once BURST_US of that has piled up.
-	"FEW": 16, "DELIVERY_US": 125, "PAUSE_US": 25000, "BURST_US": 100000,
+	// and at most for PAUSE_US; twice that if it carries MANY records. Records are held once BURST_US has piled up.
+	"FEW": 16, "MANY": 32, "DELIVERY_US": 125, "PAUSE_US": messagePause.Microseconds(), "BURST_US": 100000,
 	"PARTITIONS": len(redisx.SpreadTags),
 }
 

@@ -13,8 +13,9 @@
 --
 -- The reply goes on with all caches that wait for peers, then 1 if the log
 -- reaches back to the position and 0 if not, then 1 if the layout has just
--- changed and 0 if not, then the records. If the log does not reach back, there
--- are three fields of the state in their place: 'tags', 'tagged' and 'a:'.
+-- changed and 0 if not, then the number of the last record that the caller needs,
+-- then the records. If the log does not reach back, there are three fields of
+-- the state in their place: 'tags', 'tagged' and 'a:'.
 
 -- Of the nodes that find the same damage, only the first starts again.
 if ARGV[10] ~= '' and string.sub(tostring(redis.pcall('HGET', KEYS[1], 'head')), 1, 16) <= ARGV[10] then
@@ -104,18 +105,20 @@ elseif reply[4] ~= '' then
 end
 
 if sent and sent < held and busy <= BURST_US then publish(call('HGET', state, format('l:%d', seq)) or '') end
+-- Records that are still held are younger than the longest pause. A caller that can spare that much waits for their message.
+reply[7] = sent and sent < held and lifetime * 1000 >= 20 * PAUSE_US and sent or seq
 
 if applied ~= head then
   local appliedEpoch, appliedSeq, appliedNonce = match(applied, '^(%d+) (%d+) (%S+)$')
   if appliedEpoch == epoch and call('HGET', state, 'n:' .. appliedSeq) == appliedNonce then
     local room, fields = tonumber(ARGV[8]), {}
-    for at = appliedSeq + 1, math.min(seq, appliedSeq + BEAT_RECORDS) do fields[#fields + 1] = format('l:%d', at) end
+    for at = appliedSeq + 1, math.min(reply[7], appliedSeq + BEAT_RECORDS) do fields[#fields + 1] = format('l:%d', at) end
     for _, record in ipairs(#fields > 0 and call('HMGET', state, unpack(fields)) or {}) do
       if room > 0 then reply[#reply + 1], room = record or '', room - #(record or '') end
     end
   else
     local tags = call('HMGET', state, 'tags', 'tagged', 'a:')
-    reply[5], reply[7], reply[8], reply[9] = 0, tags[1] or '', tags[2] or '', tags[3] or ''
+    reply[5], reply[8], reply[9], reply[10] = 0, tags[1] or '', tags[2] or '', tags[3] or ''
   end
 end
 return reply

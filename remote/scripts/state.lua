@@ -31,7 +31,7 @@ local reply = {head, now, head and not epoch and 'STATE its position cannot be r
 -- much of that has piled up, records are held, and the next message carries them.
 local sent, held, busy = match(log[4] or '', '^(%d+) (%d+) (%d+)$')
 sent, held, busy = tonumber(sent), tonumber(held), held and tonumber(held) == seq and busy - micros or 0
-if busy < 0 or busy > BURST_US + PAUSE_US then busy = 0 end
+if busy < 0 or busy > BURST_US + 2 * PAUSE_US then busy = 0 end
 
 local function publish(message)
   local parts = {message}
@@ -43,7 +43,7 @@ local function publish(message)
   local count = try('PUBLISH', match(state, '^tc:[^:]*:') .. 'feed', table.concat(parts))
   if type(count) == 'table' then reply[3], count = 'PUBLISH ' .. count.err, 0 end
   if count > FEW then
-    local pause = math.min((count - FEW) * DELIVERY_US * (partition == '0' and 1 or PARTITIONS), PAUSE_US)
+    local pause = math.min((count - FEW) * DELIVERY_US * (partition == '0' and 1 or PARTITIONS), PAUSE_US) * (#parts > MANY and 2 or 1)
     call('HSET', state, 'pace', format('%d %d %d', seq, seq, micros + math.min(busy, BURST_US) + pause))
   elseif sent then
     call('HDEL', state, 'pace')
