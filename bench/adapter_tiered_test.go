@@ -19,6 +19,9 @@ func connectTiered[K comparable, V any](tb testing.TB, lib library, s setup, db 
 		TTL: ttl, LocalMaxBytes: s.cacheBytes(), DoubleDeleteDelay: s.doubleDeleteDelay,
 		ShareValues: lib.share, WaitForPeers: lib.waitForPeers,
 	}
+	if s.caches > 1 {
+		nodeOpts.LocalMaxBytes, opts.LocalMaxBytes = s.localBytes, 0
+	}
 	if lib.noLocalTier {
 		opts.LocalMaxBytes = tiered.Off
 	}

@@ -25,6 +25,8 @@ type Options struct {
 	MaxBytes int64
 	// MaxEntries bounds the number of entries.
 	MaxEntries int64
+	// Budget, in place of both, bounds this cache together with others.
+	Budget *Budget
 }
 
 func (o Options) validate() error {
@@ -34,6 +36,9 @@ func (o Options) validate() error {
 	}
 	if o.MaxEntries < 0 {
 		errs = append(errs, fmt.Errorf("local: MaxEntries is %d, must not be negative", o.MaxEntries))
+	}
+	if o.Budget != nil && (o.MaxBytes != 0 || o.MaxEntries != 0) {
+		errs = append(errs, errors.New("local: a cache with a Budget must set neither MaxBytes nor MaxEntries"))
 	}
 	return errors.Join(errs...)
 }
@@ -46,7 +51,7 @@ type Stats struct {
 	Evictions uint64
 	// Entries includes expired entries that are not yet freed.
 	Entries int64
-	// Bytes is the estimate of the heap held that MaxBytes bounds.
+	// Bytes is the estimate of the heap held that MaxBytes or the Budget bounds.
 	Bytes int64
 }
 
@@ -61,17 +66,13 @@ type Cache[K comparable, V any] struct {
 
 	_ [cacheLine]byte // keeps writers off the lines that readers use
 
-	// putMu lets one Put run at a time, so that no other takes the room that it
-	// has made. It is locked before mu.
-	putMu sync.Mutex
-
-	// mu is the cache's lock. A Put releases it while ristretto decides.
-	mu      sync.Mutex
-	policy  policy[K, V]
+	// A cache with limits of its own has a budget to itself, whose lock guards the rest.
+	budget  *Budget
+	member  member
 	sweeper sweeper
 	closed  bool
 
-	background sync.WaitGroup
+	sweeps sync.WaitGroup
 }
 
 // New returns an empty cache. Call Close when done with it.
@@ -91,7 +92,13 @@ func New[K comparable, V any](opts Options) (*Cache[K, V], error) {
 	}
 	c.table.hasher = newHasher[K]()
 	c.table.clear()
-	c.policy = policy[K, V]{limits: opts, table: &c.table, lock: &c.mu, background: &c.background}
+	if c.budget, c.member.index = opts.Budget, &c.table; c.budget == nil {
+		c.budget = newBudget(opts)
+	}
+	if err := c.budget.join(&c.member); err != nil {
+		return nil, err
+	}
+	c.table.member = uint64(c.member.id)
 	return c, nil
 }
 
@@ -138,6 +145,7 @@ func (c *Cache[K, V]) store(e *Entry[K, V], heapBytes int64, ttl time.Duration) 
 		return // it holds a NaN, so nothing could find the entry again
 	}
 	e.mark.Store(marked)
+	e.flags = c.member.id
 	e.size = sizeOf(c.entryBytes + c.keyBytes(&e.key) + min(max(heapBytes, 0), maxHeapBytes))
 	e.expires = mono.Never
 	if ttl > 0 {
@@ -152,20 +160,25 @@ func (c *Cache[K, V]) store(e *Entry[K, V], heapBytes int64, ttl time.Duration) 
 
 // put reports whether it handed ristretto accesses to count.
 func (c *Cache[K, V]) put(hash uint64, e *Entry[K, V]) bool {
-	c.putMu.Lock()
-	defer c.putMu.Unlock()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := &c.policy
-	if !p.fits(1, e.size.bytes()) {
+	c.budget.putMu.Lock()
+	defer c.budget.putMu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	p := &c.budget.policy
+	if c.closed || !p.fits(1, e.size.bytes()) {
 		c.discard(hash, e.key)
 		return false
 	}
-	p.makeRoom(hash, e)
-	if c.closed {
+	if p.makeRoom(&e.header, func() *header { return headerOf(c.table.find(hash, e.key)) }); c.closed {
 		return false
 	}
-	p.put(hash, e)
+	old := c.table.find(hash, e.key)
+	if old != nil {
+		c.table.replace(hash, old, e)
+	} else {
+		c.table.insert(hash, e)
+	}
+	p.put(hash, &e.header, headerOf(old))
 	c.sweepBy(e.expires)
 	return p.started() && p.mainRegion.flush()
 }
@@ -176,39 +189,61 @@ func (c *Cache[K, V]) Delete(key K) {
 	if c.table.find(hash, key) == nil {
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
 	c.discard(hash, key)
 }
 
 func (c *Cache[K, V]) discard(hash uint64, key K) {
 	if e := c.table.find(hash, key); e != nil {
-		c.policy.discard(e)
+		c.budget.policy.discard(&e.header)
 	}
 }
 
-// Clear removes every entry, in a time that does not depend on their number.
+// Clear removes every entry. That takes no longer for many than for few, unless other caches of its Budget have entries.
 func (c *Cache[K, V]) Clear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.policy.clear()
+	for i := range c.table.shards {
+		if c.clearShard(i) {
+			return
+		}
+	}
+}
+
+// clearShard holds the lock for one shard only, so that other caches go on. It reports whether it has cleared all.
+func (c *Cache[K, V]) clearShard(i int) (all bool) {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	p := &c.budget.policy
+	if c.member.entries == p.entries() {
+		c.table.clear()
+		p.clear(&c.member)
+		return true
+	}
+	for e := range c.table.shards[i].Load().entries() {
+		p.discard(&e.header)
+	}
+	return false
 }
 
 // Close empties the cache and waits for its goroutines to end. Other calls may
 // run during and after it: reads miss and writes do nothing.
 func (c *Cache[K, V]) Close() {
-	c.mu.Lock()
+	c.budget.mu.Lock()
+	first := !c.closed
 	c.closed = true
-	c.policy.clear()
 	c.sweeper.stop()
-	c.mu.Unlock()
-	c.background.Wait()
+	c.budget.mu.Unlock()
+	if first {
+		c.Clear()
+		c.sweeps.Wait()
+		c.budget.leave(&c.member)
+	}
 }
 
 // Stats returns the current counters. Clear and Close keep Hits and Evictions.
 func (c *Cache[K, V]) Stats() Stats {
 	hits := c.hits.sum()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return Stats{Hits: hits, Evictions: c.policy.evictions, Entries: c.policy.entries(), Bytes: c.policy.bytes()}
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	return Stats{Hits: hits, Evictions: c.member.evictions, Entries: c.member.entries, Bytes: c.budget.policy.bytes(&c.member)}
 }

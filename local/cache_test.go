@@ -162,8 +162,8 @@ func TestHitAllocatesNothing(t *testing.T) {
 func TestReadsAndAbsentDeletesTakeNoLock(t *testing.T) {
 	c := newCache[int, int](t, Options{})
 	c.Set(1, 1, time.Hour)
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
 	c.Delete(2)
 	if _, ok := c.Get(1); !ok {
 		t.Error("missed")

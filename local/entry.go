@@ -20,21 +20,38 @@ const (
 
 // Entry is one stored value. A later Put of its key makes a new Entry.
 type Entry[K comparable, V any] struct {
-	// What a hit reads comes first, to share a cache line.
-	key K
-	// mark is zero after a hit. The policy then sets it to marked plus the time.
-	mark     atomic.Uint32
-	inMain   bool     // guarded by the cache's lock
-	standing standing // guarded by the cache's lock
-	size     size
+	header // first, so that a table can get from it to the entry
+	key    K
 
 	// Value must not be changed.
 	Value V
 
 	expires mono.Time
-
-	prev, next *Entry[K, V] // guarded by the cache's lock
 }
+
+// header is the part of an entry that the policy uses. The lock guards all but mark.
+type header struct {
+	prev, next *header
+	// mark is zero after a hit. The policy then sets it to marked plus the time.
+	mark  atomic.Uint32
+	flags uint16 // the id of its cache in the budget, its standing, and whether it is in the main region
+	size  size
+}
+
+const (
+	memberBits   = 13
+	memberMask   = 1<<memberBits - 1
+	standingMask = 3 << memberBits
+	inMainFlag   = 1 << 15
+)
+
+func (e *header) standing() standing     { return standing(e.flags & standingMask >> memberBits) }
+func (e *header) setStanding(s standing) { e.flags = e.flags&^standingMask | uint16(s)<<memberBits }
+func (e *header) inMain() bool           { return e.flags&inMainFlag != 0 }
+
+func entryOf[K comparable, V any](e *header) *Entry[K, V] { return (*Entry[K, V])(unsafe.Pointer(e)) }
+
+func headerOf[K comparable, V any](e *Entry[K, V]) *header { return (*header)(unsafe.Pointer(e)) }
 
 const marked = 1 << 16
 
@@ -46,12 +63,12 @@ func (e *Entry[K, V]) touch() {
 }
 
 // wasHit reports whether the entry was hit since it was last marked.
-func (e *Entry[K, V]) wasHit() bool { return e.mark.Load() == 0 }
+func (e *header) wasHit() bool { return e.mark.Load() == 0 }
 
-func (e *Entry[K, V]) markAt(now tick) { e.mark.Store(marked | uint32(now)) }
+func (e *header) markAt(now tick) { e.mark.Store(marked | uint32(now)) }
 
 // idle is how long the entry has gone without a hit since it was marked.
-func (e *Entry[K, V]) idle(now tick) tick {
+func (e *header) idle(now tick) tick {
 	if mark := e.mark.Load(); mark != 0 {
 		return now - tick(mark)
 	}
@@ -82,12 +99,12 @@ func entryBytes[K comparable, V any]() int64 {
 }
 
 // queue is a list of entries, oldest first.
-type queue[K comparable, V any] struct {
-	oldest, newest *Entry[K, V]
+type queue struct {
+	oldest, newest *header
 	len, bytes     int64
 }
 
-func (q *queue[K, V]) push(e *Entry[K, V]) {
+func (q *queue) push(e *header) {
 	e.prev = q.newest
 	if q.newest == nil {
 		q.oldest = e
@@ -99,7 +116,7 @@ func (q *queue[K, V]) push(e *Entry[K, V]) {
 	q.bytes += e.size.bytes()
 }
 
-func (q *queue[K, V]) remove(e *Entry[K, V]) {
+func (q *queue) remove(e *header) {
 	if e.prev == nil {
 		q.oldest = e.next
 	} else {
@@ -116,7 +133,7 @@ func (q *queue[K, V]) remove(e *Entry[K, V]) {
 }
 
 // requeue makes an entry the newest.
-func (q *queue[K, V]) requeue(e *Entry[K, V]) {
+func (q *queue) requeue(e *header) {
 	q.remove(e)
 	q.push(e)
 }

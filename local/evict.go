@@ -27,10 +27,11 @@ const (
 	vacantOneIn = 16
 )
 
-// makeRoom evicts until e fits. It may release the cache's lock, and other
+// makeRoom evicts until e fits in place of the entry with its key, if there is one.
+// It may release the cache's lock, and other
 // goroutines may then remove entries, but none may add one.
-func (p *policy[K, V]) makeRoom(hash uint64, e *Entry[K, V]) {
-	for batches := 0; !p.hasRoomFor(hash, e); batches++ {
+func (p *policy) makeRoom(e *header, replaced func() *header) {
+	for batches := 0; !p.hasRoomFor(e, replaced()); batches++ {
 		switch {
 		case p.entries() == 0:
 			p.stop() // its memory is all that is left to give up
@@ -51,25 +52,25 @@ func (p *policy[K, V]) makeRoom(hash uint64, e *Entry[K, V]) {
 }
 
 // capacity is the cost of a full cache. Measuring it serves either limit, or both.
-func (p *policy[K, V]) capacity() int64 { return p.cost(p.entries(), p.entryBytes()) }
+func (p *policy) capacity() int64 { return p.cost(p.entries(), p.entryBytes()) }
 
-func (p *policy[K, V]) mainCost() int64 { return p.cost(p.main.len, p.main.bytes) }
+func (p *policy) mainCost() int64 { return p.cost(p.main.len, p.main.bytes) }
 
-func (p *policy[K, V]) batchLen() int64 { return min(max(p.sizedFor/batchesPerCache, 1), maxBatch) }
+func (p *policy) batchLen() int64 { return min(max(p.sizedFor/batchesPerCache, 1), maxBatch) }
 
-func (p *policy[K, V]) batchCost() int64 { return p.capacity() / p.entries() * p.batchLen() }
+func (p *policy) batchCost() int64 { return p.capacity() / p.entries() * p.batchLen() }
 
 // collectMainHits moves a hand on round the main region, and tells ristretto of the hits that it finds.
-func (p *policy[K, V]) collectMainHits() {
+func (p *policy) collectMainHits() {
 	now := p.history.now()
 	for range min(p.batchLen()*handSteps, p.main.len) {
 		e := p.main.oldest
 		if e.wasHit() {
 			e.markAt(now)
-			p.mainRegion.count(p.table.hashOf(e.key), mainHitWeight)
+			p.mainRegion.count(p.hashOf(e), mainHitWeight)
 		}
 		p.history.noteIdle(e.idle(now))
-		e.standing = admitted
+		e.setStanding(admitted)
 		p.main.requeue(e)
 	}
 }
@@ -77,7 +78,7 @@ func (p *policy[K, V]) collectMainHits() {
 // drainWindow takes a batch of the window's oldest entries. One that was hit goes
 // round again, one whose key was reused is offered to ristretto, and the rest go.
 // Room in the main region waives these conditions. It reports whether it offered any.
-func (p *policy[K, V]) drainWindow() (offered bool) {
+func (p *policy) drainWindow() (offered bool) {
 	quota, capacity, now := p.batchCost(), p.capacity(), p.history.now()
 	mainLimit := int64(float64(capacity) * (1 - p.history.windowShare))
 	p.mainRegion.setLimit(mainLimit)
@@ -86,10 +87,10 @@ func (p *policy[K, V]) drainWindow() (offered bool) {
 		hit := e.wasHit()
 		e.markAt(now)
 		if hit {
-			p.mainRegion.count(p.table.hashOf(e.key), 1)
+			p.mainRegion.count(p.hashOf(e), 1)
 		}
 		switch {
-		case mainLimit-p.mainCost() > capacity/vacantOneIn || e.standing != unproven && !hit:
+		case mainLimit-p.mainCost() > capacity/vacantOneIn || e.standing() != unproven && !hit:
 			p.offer(e)
 			offered = true
 		case hit:
@@ -104,17 +105,17 @@ func (p *policy[K, V]) drainWindow() (offered bool) {
 }
 
 // offer files an entry in the main region until ristretto drops it.
-func (p *policy[K, V]) offer(e *Entry[K, V]) {
-	hash := p.table.hashOf(e.key)
+func (p *policy) offer(e *header) {
+	hash := p.hashOf(e)
 	// Ristretto would take two keys with one hash for the same.
-	taken := hash == fillerHash || p.table.findInMain(hash) != nil
+	taken := hash == fillerHash || p.findInMain(hash) != nil
 	if taken || !p.mainRegion.offer(hash, p.cost(1, e.size.bytes())) {
 		p.evict(e)
 		return
 	}
 	p.window.remove(e)
 	p.main.push(e)
-	e.inMain = true
+	e.flags |= inMainFlag
 }
 
 // applyDecisions waits for ristretto, and takes what it has dropped out of the main region.
@@ -122,18 +123,18 @@ func (p *policy[K, V]) offer(e *Entry[K, V]) {
 // Ristretto evicts the worst of five entries, which is a good one when few are bad.
 // So an entry that was in use is offered again, up to so many times, and
 // ristretto compares it with five others.
-func (p *policy[K, V]) applyDecisions(appeals int) {
-	var again []*Entry[K, V]
+func (p *policy) applyDecisions(appeals int) {
+	var again []*header
 	for _, hash := range p.mainRegion.wait(p.lock) {
-		e := p.table.findInMain(hash)
+		e := p.findInMain(hash)
 		if e == nil {
 			continue // it was named twice, or removed during the wait
 		}
 		p.moveToWindow(e)
 		switch {
 		case e.wasHit():
-			e.standing = admitted // ristretto has not heard of this hit, so it gets a turn in the window
-		case appeals > 0 && e.standing == admitted && float64(e.idle(p.history.now())) <= p.history.longIdle:
+			e.setStanding(admitted) // ristretto has not heard of this hit, so it gets a turn in the window
+		case appeals > 0 && e.standing() == admitted && float64(e.idle(p.history.now())) <= p.history.longIdle:
 			again = append(again, e)
 		default:
 			p.evict(e)
@@ -147,7 +148,7 @@ func (p *policy[K, V]) applyDecisions(appeals int) {
 	}
 }
 
-func (p *policy[K, V]) evict(e *Entry[K, V]) {
-	p.evictions++
+func (p *policy) evict(e *header) {
+	p.memberOf(e).evictions++
 	p.remove(e)
 }

@@ -44,7 +44,7 @@ func (c *Cache[K, V]) sweep() {
 	if !c.beginSweep(now) {
 		return
 	}
-	defer c.background.Done()
+	defer c.sweeps.Done()
 
 	next := mono.Never
 	for i := range c.table.shards {
@@ -57,8 +57,8 @@ func (c *Cache[K, V]) sweep() {
 		}
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
 	if !c.closed {
 		c.sweepBy(next)
 	}
@@ -67,21 +67,21 @@ func (c *Cache[K, V]) sweep() {
 // beginSweep clears the schedule first, so that an entry stored behind the
 // sweep schedules its own.
 func (c *Cache[K, V]) beginSweep(now mono.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
 	if c.closed {
 		return false
 	}
 	c.sweeper.due = mono.Never
-	c.sweeper.restUntil = now.Add(max(minRest, time.Duration(c.policy.entries())*restPerEntry))
-	c.background.Add(1)
+	c.sweeper.restUntil = now.Add(max(minRest, time.Duration(c.member.entries)*restPerEntry))
+	c.sweeps.Add(1)
 	return true
 }
 
 func (c *Cache[K, V]) discardIfPresent(e *Entry[K, V]) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
 	if c.table.locate(c.table.hashOf(e.key), e).entry != nil {
-		c.policy.discard(e)
+		c.budget.policy.discard(&e.header)
 	}
 }

@@ -59,12 +59,12 @@ func TestExpiredEntriesAreFreedWithoutBeingRead(t *testing.T) {
 func TestExpiredEntriesGiveTheirCostBackToRistretto(t *testing.T) {
 	c := fullCache(t, 150)
 	// A third of the entries must stay, or ristretto is closed.
-	for e, n := c.policy.main.oldest, 0; n < 50; e, n = e.next, n+1 {
-		e.expires = 0
+	for e, n := c.budget.policy.main.oldest, 0; n < 50; e, n = e.next, n+1 {
+		entryOf[int, int](e).expires = 0
 	}
-	before := c.policy.main.len
+	before := c.budget.policy.main.len
 	c.sweep()
-	if freed := before - c.policy.main.len; freed != 50 || !c.policy.started() {
+	if freed := before - c.budget.policy.main.len; freed != 50 || !c.budget.policy.started() {
 		t.Fatalf("%d entries left the main region", freed)
 	}
 	checkInvariants(t, c)

@@ -28,10 +28,10 @@ func withEveryAccessCounted(t *testing.T, entries int, test func(*testing.T, *Ca
 	synctest.Test(t, func(t *testing.T) {
 		c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
 		requestRange(c, 0, entries, 1)
-		c.policy.start()
-		c.policy.mainRegion.close()
-		c.policy.mainRegion = newMainRegion(c.policy.sizedFor, 1)
-		c.policy.mainRegion.bufferLen = neverFull
+		c.budget.policy.start()
+		c.budget.policy.mainRegion.close()
+		c.budget.policy.mainRegion = newMainRegion(c.budget.policy.sizedFor, 1)
+		c.budget.policy.mainRegion.bufferLen = neverFull
 		test(t, c)
 		checkInvariants(t, c)
 	})
@@ -46,7 +46,7 @@ func request(c *Cache[int, int], key int) bool {
 		return true
 	}
 	c.Set(key, key, 0)
-	if m := c.policy.mainRegion; m != nil && m.bufferLen == neverFull {
+	if m := c.budget.policy.mainRegion; m != nil && m.bufferLen == neverFull {
 		for _, hash := range m.accesses {
 			m.ristretto.Get(hash)
 			synctest.Wait()
@@ -72,13 +72,13 @@ func requestRange(c *Cache[int, int], first, n, passes int) (hits int) {
 // checkInvariants holds the table, the regions and ristretto to one account.
 func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 	t.Helper()
-	c.putMu.Lock()
-	defer c.putMu.Unlock()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := &c.policy
+	c.budget.putMu.Lock()
+	defer c.budget.putMu.Unlock()
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	p := &c.budget.policy
 	if !p.fits(p.entries(), p.entryBytes()) {
-		t.Fatalf("%d entries and %d bytes exceed %+v", p.entries(), p.bytes(), p.limits)
+		t.Fatalf("%d entries and %d bytes exceed %+v", p.entries(), p.entryBytes(), p.limits)
 	}
 	var held int64
 	if p.started() {
@@ -89,11 +89,17 @@ func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 	if held != p.mainCost() {
 		t.Fatalf("ristretto holds a cost of %d, the main region %d", held, p.mainCost())
 	}
-	for _, q := range []*queue[K, V]{&p.window, &p.main} {
+	var own int64
+	for _, q := range []*queue{&p.window, &p.main} {
 		var n, bytes int64
 		for e := q.oldest; e != nil; e = e.next {
-			if c.table.locate(c.table.hashOf(e.key), e).entry == nil || e.inMain != (q == &p.main) {
-				t.Fatalf("key %v is misfiled", e.key)
+			if e.inMain() != (q == &p.main) {
+				t.Fatal("an entry is in the wrong region")
+			}
+			if p.memberOf(e) == &c.member {
+				if own++; c.table.locate(p.hashOf(e), entryOf[K, V](e)).entry == nil {
+					t.Fatalf("key %v is not in its table", entryOf[K, V](e).key)
+				}
 			}
 			n++
 			bytes += e.size.bytes()
@@ -108,7 +114,7 @@ func checkInvariants[K comparable, V any](t *testing.T, c *Cache[K, V]) {
 			stored++
 		}
 	}
-	if stored != p.entries() {
-		t.Fatalf("the table has %d entries, the regions %d", stored, p.entries())
+	if stored != own || own != c.member.entries {
+		t.Fatalf("the table has %d entries and the regions %d, and the cache counts %d", stored, own, c.member.entries)
 	}
 }

@@ -104,7 +104,7 @@ func TestEmptiedCacheGivesItsMemoryBack(t *testing.T) {
 	for key := range 2 * entries {
 		c.Delete(key)
 	}
-	c.background.Wait()
+	c.budget.policy.background.Wait()
 	if left := heaptest.Live() - before; left > 128<<10 {
 		t.Errorf("%d bytes are left", left)
 	}
@@ -141,7 +141,7 @@ func BenchmarkOverhead(b *testing.B) {
 					each := float64(heaptest.Live()-before) / float64(c.Stats().Entries)
 					b.ReportMetric(each-float64(unsafe.Sizeof(value{})+unsafe.Sizeof(0)), "B/entry")
 					b.ReportMetric(float64(c.Stats().Bytes)/float64(c.Stats().Entries)/each, "charged/heap")
-					b.ReportMetric(float64(c.policy.main.len)/float64(entries), "main-share")
+					b.ReportMetric(float64(c.budget.policy.main.len)/float64(entries), "main-share")
 					c.Close()
 				}
 			})

@@ -15,8 +15,8 @@ func fullCache(t *testing.T, entries int) *Cache[int, int] {
 	c := newCache[int, int](t, Options{MaxEntries: int64(entries)})
 	requestRange(c, 0, 2*entries, 10)
 	checkInvariants(t, c)
-	if c.policy.main.len < int64(entries)/2 {
-		t.Fatalf("the main region has only %d entries", c.policy.main.len)
+	if c.budget.policy.main.len < int64(entries)/2 {
+		t.Fatalf("the main region has only %d entries", c.budget.policy.main.len)
 	}
 	return c
 }
@@ -71,8 +71,8 @@ func TestLongLoopHitsFromItsSecondPass(t *testing.T) {
 func TestScanLeavesTheMainRegionAlone(t *testing.T) {
 	c := fullCache(t, 1000)
 	var before []int
-	for e := c.policy.main.oldest; e != nil; e = e.next {
-		before = append(before, e.key)
+	for e := c.budget.policy.main.oldest; e != nil; e = e.next {
+		before = append(before, entryOf[int, int](e).key)
 	}
 	requestRange(c, 1e6, 20_000, 1)
 	if kept := slices.DeleteFunc(slices.Clone(before), func(key int) bool { return c.Peek(key) == nil }); len(kept) < len(before)*8/10 {
@@ -98,12 +98,12 @@ func TestNewHotKeyMissesOnce(t *testing.T) {
 // Ristretto alone counts only Gets, so a key that is stored again gains nothing.
 func TestInvalidatedKeyNeedNotProveItselfAgain(t *testing.T) {
 	c := fullCache(t, 1000)
-	old, m := c.policy.main.oldest, c.policy.mainRegion
+	old, m := entryOf[int, int](c.budget.policy.main.oldest), c.budget.policy.mainRegion
 	c.Delete(old.key)
 	m.accesses = nil
 	c.Set(old.key, 0, 0)
-	if !slices.Contains(m.accesses, c.table.hashOf(old.key)) || c.Peek(old.key).standing != reused {
-		t.Errorf("ristretto hears of %v, and the key's standing is %d", m.accesses, c.Peek(old.key).standing)
+	if !slices.Contains(m.accesses, c.table.hashOf(old.key)) || c.Peek(old.key).standing() != reused {
+		t.Errorf("ristretto hears of %v, and the key's standing is %d", m.accesses, c.Peek(old.key).standing())
 	}
 }
 
@@ -114,11 +114,11 @@ func TestWindowFollowsTheWorkload(t *testing.T) {
 		for i := range 40_000 {
 			request(c, phase*1e6+i/4-int(random.ExpFloat64()*400))
 		}
-		if share := c.policy.history.windowShare; share < 0.5 {
+		if share := c.budget.policy.history.windowShare; share < 0.5 {
 			t.Errorf("recent keys left the window at %.2f", share)
 		}
 		requestRange(c, 0, 2000, 30)
-		if share := c.policy.history.windowShare; share > 0.2 {
+		if share := c.budget.policy.history.windowShare; share > 0.2 {
 			t.Errorf("a loop left the window at %.2f", share)
 		}
 	}
@@ -148,8 +148,8 @@ func TestRistrettoIsResizedWhenValuesShrink(t *testing.T) {
 	for range 60_000 {
 		request(c, 1+random.IntN(1+random.IntN(20_000)))
 	}
-	if entries := c.Stats().Entries; entries < 3000 || c.policy.sizedFor < entries/resizeFactor {
-		t.Errorf("sized for %d, holding %d", c.policy.sizedFor, entries)
+	if entries := c.Stats().Entries; entries < 3000 || c.budget.policy.sizedFor < entries/resizeFactor {
+		t.Errorf("sized for %d, holding %d", c.budget.policy.sizedFor, entries)
 	}
 }
 
@@ -186,7 +186,7 @@ func TestRistrettoHoldsTheWholeMainRegionAtEverySize(t *testing.T) {
 			c.Set(key, key, 0)
 		}
 		checkInvariants(t, c)
-		if held := c.policy.main.len; held < c.Stats().Entries*7/10 {
+		if held := c.budget.policy.main.len; held < c.Stats().Entries*7/10 {
 			t.Errorf("%+v: ristretto holds %d of %d entries", opts, held, c.Stats().Entries)
 		}
 	}
@@ -214,15 +214,15 @@ func TestRemovalsRunWhileAPutWaitsForRistretto(t *testing.T) {
 		"Clear": (*Cache[int, int]).Clear,
 		"Delete": func(c *Cache[int, int]) {
 			for range entries / 2 {
-				c.Delete(c.policy.main.newest.key)
+				c.Delete(entryOf[int, int](c.budget.policy.main.newest).key)
 			}
 		},
 	}
 	for name, remove := range removals {
 		t.Run(name, func(t *testing.T) {
 			c := fullCache(t, entries)
-			lock := &duringWait{&c.mu, func() { remove(c) }}
-			c.policy.lock = lock
+			lock := &duringWait{&c.budget.mu, func() { remove(c) }}
+			c.budget.policy.lock = lock
 			for key := 0; lock.do != nil; key = (key + 1) % (2 * entries) {
 				c.Set(key, key, 0)
 			}

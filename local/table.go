@@ -27,6 +27,7 @@ const (
 // copy, so a reader cannot miss a key that is present throughout its search.
 type table[K comparable, V any] struct {
 	hasher hasher[K]
+	member uint64 // its id in the budget
 	shards [1 << shardBits]atomic.Pointer[shard[K, V]]
 	counts [1 << shardBits]int
 }
@@ -61,7 +62,14 @@ func matching[W word](meta, hash W) W {
 func firstSlot[W word](flags W) int { return bits.TrailingZeros64(uint64(flags)) >> 3 }
 
 // hashOf is the hash by which writers know a key. Entries do not store it, to stay small.
-func (t *table[K, V]) hashOf(key K) uint64 { return skew(t.hasher.hash(key)) }
+// Some bits that no search uses say which cache of the budget has the key.
+func (t *table[K, V]) hashOf(key K) uint64 {
+	return skew(t.hasher.hash(key))&^(memberMask<<memberShift) | t.member<<memberShift
+}
+
+const memberShift = 27
+
+func (t *table[K, V]) hashOfHeader(e *header) uint64 { return t.hashOf(entryOf[K, V](e).key) }
 
 func (t *table[K, V]) find(hash uint64, key K) *Entry[K, V] {
 	buckets := t.shards[shardOf(hash)].Load().buckets
@@ -96,7 +104,7 @@ func (t *table[K, V]) locate(hash uint64, want *Entry[K, V]) position[K, V] {
 		meta := b.meta.Load()
 		for m := matching(meta, hash); m != 0; m &= m - 1 {
 			e := b.slots[firstSlot(m)].Load()
-			if e != nil && (e == want || want == nil && e.inMain && t.hashOf(e.key) == hash) {
+			if e != nil && (e == want || want == nil && e.inMain() && t.hashOf(e.key) == hash) {
 				return position[K, V]{e, b, firstSlot(m), step}
 			}
 		}
@@ -107,7 +115,7 @@ func (t *table[K, V]) locate(hash uint64, want *Entry[K, V]) position[K, V] {
 	return position[K, V]{}
 }
 
-func (t *table[K, V]) findInMain(hash uint64) *Entry[K, V] { return t.locate(hash, nil).entry }
+func (t *table[K, V]) findInMain(hash uint64) *header { return headerOf(t.locate(hash, nil).entry) }
 
 // insert adds an entry whose key is absent.
 func (t *table[K, V]) insert(hash uint64, e *Entry[K, V]) {
@@ -125,10 +133,10 @@ func (t *table[K, V]) replace(hash uint64, old, e *Entry[K, V]) {
 	at.bucket.slots[at.slot].Store(e)
 }
 
-func (t *table[K, V]) remove(hash uint64, e *Entry[K, V]) {
+func (t *table[K, V]) remove(hash uint64, e *header) {
 	i := shardOf(hash)
 	s := t.shards[i].Load()
-	at := t.locate(hash, e)
+	at := t.locate(hash, entryOf[K, V](e))
 	at.bucket.slots[at.slot].Store(nil)
 	at.bucket.meta.Store(at.bucket.meta.Load() &^ (0xff << (8 * at.slot)))
 	for step := range at.steps {

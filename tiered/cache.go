@@ -17,6 +17,7 @@ import (
 	"github.com/tiercache/tiercache/internal/redisx"
 	"github.com/tiercache/tiercache/internal/shape"
 	"github.com/tiercache/tiercache/invalidate"
+	"github.com/tiercache/tiercache/local"
 )
 
 // Cache holds values of one type in this process and in Redis. It is safe for
@@ -77,6 +78,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 	if node == nil {
 		return nil, errors.New("the node is nil")
 	}
+	shares := node.budget != nil && opts.LocalMaxBytes == 0 && opts.LocalMaxEntries == 0
 	opts, badOptions := opts.withDefaults()
 	keys, badKeys := keytext.For[K]()
 	if err := errors.Join(redisx.CheckName("name", name), badKeys, badOptions); err != nil {
@@ -98,7 +100,11 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 	if c.flights.init(); opts.AuditEvery == 0 {
 		c.nextAudit.Store(int64(mono.Never))
 	}
-	if err := c.local.init(keys, opts.LocalMaxBytes, opts.LocalMaxEntries); err != nil {
+	limits := local.Options{MaxBytes: opts.LocalMaxBytes, MaxEntries: opts.LocalMaxEntries}
+	if shares {
+		limits = local.Options{Budget: node.budget}
+	}
+	if err := c.local.init(keys, limits); err != nil {
 		return nil, err
 	}
 	scope := invalidate.ScopeOptions{

@@ -27,9 +27,8 @@ type localTier[K comparable, V any] struct {
 	}
 }
 
-func (t *localTier[K, V]) init(keys *keytext.Format[K], maxBytes, maxEntries int64) (err error) {
+func (t *localTier[K, V]) init(keys *keytext.Format[K], limits local.Options) (err error) {
 	t.keys, t.keyBytes = keys, shape.Sizer[K]()
-	limits := local.Options{MaxBytes: maxBytes, MaxEntries: maxEntries}
 	switch {
 	case limits == local.Options{}:
 	case keys.Parses():

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/invalidate"
+	"github.com/tiercache/tiercache/local"
 	"github.com/tiercache/tiercache/remote"
 )
 
@@ -20,6 +21,7 @@ type Node struct {
 	bus         *invalidate.Bus
 	store       remote.Store
 	opts        invalidate.BusOptions // with their defaults
+	budget      *local.Budget         // nil unless NodeOptions.LocalMaxBytes is set
 	tracer      Tracer
 	storeTracer Tracer // nil without Redis, where there is no call to trace
 
@@ -51,6 +53,11 @@ func newNode(rdb redis.UniversalClient, namespace string, opts NodeOptions, open
 		MaxStaleness: opts.MaxStaleness, OutageStaleness: opts.OutageStaleness, RedisTimeout: opts.RedisTimeout, Logger: opts.Logger, Open: open,
 	}}
 	var err error
+	if opts.LocalMaxBytes != 0 && opts.LocalMaxBytes != Off {
+		if n.budget, err = local.NewBudget(opts.LocalMaxBytes); err != nil {
+			return nil, fmt.Errorf("tiercache: LocalMaxBytes: %w", err)
+		}
+	}
 	if n.bus, n.store, err = invalidate.NewBus(rdb, namespace, &n.opts); err != nil {
 		return nil, fmt.Errorf("tiercache: %w", err)
 	}

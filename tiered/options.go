@@ -37,6 +37,10 @@ type NodeOptions struct {
 	// its load has to queue until Redis has answered a heartbeat again. The default is 250 ms.
 	RedisTimeout time.Duration
 
+	// LocalMaxBytes is one bound on the local tiers of all caches that set no limit
+	// of their own. The room goes to whichever is in use. By default each has 64 MiB.
+	LocalMaxBytes int64
+
 	// Logger is told of changes of state, never of single calls. The default is
 	// slog.Default().
 	Logger *slog.Logger
@@ -73,7 +77,7 @@ type Options[K comparable, V any] struct {
 	IsNotFound func(error) bool
 
 	// LocalMaxBytes and LocalMaxEntries bound the local tier, in heap bytes and
-	// in entries. With neither set the bound is 64 MiB. With one Off and the
+	// in entries. With neither set the bound is the node's, or else 64 MiB. With one Off and the
 	// other not set there is no local tier. Under 1 MiB, ristretto's fixed heap
 	// stands outside the bound.
 	LocalMaxBytes, LocalMaxEntries int64
