@@ -17,9 +17,11 @@ const (
 	// timeout batches are halved this often, and grow back with each reply.
 	halvingsPerTimeout, mostHalvings = 3, 8
 
-	// On a quick link, Redis works on one batch while we work on the other. A slower link
-	// gets another round trip for each step of its latency, or callers would queue behind it.
-	fewestTrips, latencyStep, mostTrips = 2, 80 * time.Microsecond, 16
+	// On a quick link, one round trip at a time makes the largest batches. A slower
+	// one gets another for each step of its latency, or callers would queue behind it.
+	latencyStep, mostTrips = 80 * time.Microsecond, 16
+	// So many waiting calls, or bytes, get one more, so that Redis works on one batch while we work on the other.
+	overlapCalls, overlapBytes = 16, 64 << 10
 	// Tasks that have waited this long behind a slow round trip get another.
 	patience = 2 * time.Millisecond
 	// A quick link needs no more. On a slow one, starting a goroutine hardly shows.
@@ -85,7 +87,11 @@ func (q *queue) startWorker() {
 }
 
 func (q *queue) usualTrips() int {
-	return min(fewestTrips+int(time.Duration(q.server.shortestTrip.Load())/latencyStep), mostTrips)
+	trips := 1 + int(time.Duration(q.server.shortestTrip.Load())/latencyStep)
+	if n := len(q.waiting); n >= overlapCalls || n > 0 && len(q.waiting[0])*q.waiting[0][0].size() >= overlapBytes {
+		trips++
+	}
+	return min(trips, mostTrips)
 }
 
 func (q *queue) checkOverdue() {
