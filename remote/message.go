@@ -93,7 +93,7 @@ func (n *Namespace) ParseMessage(text string) (Message, error) {
 // format returns the record in the form of a message.
 func (r *Record) format() string {
 	text := make([]byte, 0, 128)
-	for _, word := range [...]string{"i1 ", r.Partition.hashTag, " ", r.Position.String(), " ", r.Previous, " -\n"} {
+	for _, word := range [...]string{"i1 ", r.Partition.hashTag, " ", r.String(), " ", r.Previous, " -\n"} {
 		text = append(text, word...)
 	}
 	for _, item := range r.Items {
