@@ -4,27 +4,36 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/shape"
 )
 
+// mostAuditSkips bounds how many hits take the slow path for one audit.
+const mostAuditSkips = 1000
+
 var errNeedsRequest = errors.New("the loader uses data of the request; put plain values in the context, not pointers or maps")
 
 // auditDue has one of a call's hits checked in the background, if it is time for that.
 func (c *Cache[K, V]) auditDue(ctx context.Context, lookups []lookup[K, V], load loader[K, V], now mono.Time) {
 	due := c.nextAudit.Load()
-	if int64(now) < due {
+	if int64(now) < due || c.auditSkips.Add(-1) >= 0 {
 		return
 	}
-	// Starting at a changing place gives each key of a batch its turn.
-	start := int(uint64(now) % uint64(len(lookups)))
+	start := rand.N(len(lookups))
 	isHit := func(l lookup[K, V]) bool { return l.item != nil && (l.flight == nil || l.flight.fromRedis) }
 	i := slices.IndexFunc(lookups[start:], isHit)
 	if i < 0 || !c.nextAudit.CompareAndSwap(due, int64(now.Add(c.opts.AuditEvery))) {
 		return
 	}
+	// The first read after a pause is mostly the first of a request. So the next audit
+	// lets a random number of calls pass, up to as many as there have been since the last.
+	hits := c.local.stats().Hits + c.counters.redisHits.Load()
+	calls := (hits - min(hits, c.auditedAt.Swap(hits))) / uint64(len(lookups))
+	c.auditSkips.Store(int64(rand.N(min(calls, mostAuditSkips) + 1)))
+
 	j := fetch[K, V]{Cache: c, caller: ctx, loader: load}.detached()
 	defer j.borrowed.Return()
 	if j.parent = nil; j.borrowed.NeedsCaller() {

@@ -44,7 +44,7 @@ func audited[V any](t *testing.T, load func(context.Context, int) (V, error), ea
 		each(step, c)
 	}
 	stats := c.Stats()
-	if stats.Audits < 30 || stats.Audits > 60 {
+	if stats.Audits < 10 || stats.Audits > 60 {
 		t.Fatalf("%d audits in a minute", stats.Audits)
 	}
 	return stats
@@ -102,5 +102,23 @@ func TestAuditAcceptsARefreshByItsOwnNode(t *testing.T) {
 			}
 		})
 		equal(t, "mismatches", stats.AuditMismatches, 0)
+	})
+}
+
+func TestAuditReachesAKeyThatEachRequestReadsLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var db database
+		opts := calm()
+		opts.MaxStaleness = time.Second
+		c := newCache(t, newNode(t, nil, opts), "rows", rowOptions{AuditEvery: 100 * time.Millisecond})
+		version(t, c, &db, 4)
+		db.write(4)
+		for range 1000 {
+			for id := range 5 {
+				version(t, c, &db, id)
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		equal(t, "the last key", version(t, c, &db, 4), 2)
 	})
 }

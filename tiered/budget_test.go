@@ -70,6 +70,9 @@ func TestCacheWithALimitOfItsOwnStandsOutsideTheBudget(t *testing.T) {
 	_, err := c.GetMany(ctx, span(0, 400), db.loadMany)
 	must(t, err)
 	equal(t, "entries", c.Stats().LocalEntries, 400)
+	none := newCache(t, nodeWithBudget(t, tiered.Off), "rows", rowOptions{})
+	version(t, none, &db, 1)
+	equal(t, "entries with the budget off", none.Stats().LocalEntries, 0)
 	_, err = tiered.NewNode(nil, "test", tiered.NodeOptions{LocalMaxBytes: -5})
 	errorSays(t, err, "LocalMaxBytes", "-5")
 }

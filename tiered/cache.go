@@ -52,8 +52,10 @@ type Cache[K comparable, V any] struct {
 	scheduler   scheduler
 	contextKeys borrow.Keys // what its loaders ask their contexts for
 	counters    counters
-	batches     atomic.Bool  // Batched has been called
-	sizeHint    atomic.Int64 // of the last encoded value
+	auditSkips  atomic.Int64  // the calls that a due audit lets pass
+	auditedAt   atomic.Uint64 // the number of hits at the last
+	batches     atomic.Bool   // Batched has been called
+	sizeHint    atomic.Int64  // of the last encoded value
 	// ttlNeedsOriginal is set once TTLFunc has been seen to read a field that the codec leaves out.
 	ttlNeedsOriginal atomic.Bool
 }
@@ -78,7 +80,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 	if node == nil {
 		return nil, errors.New("the node is nil")
 	}
-	shares := node.budget != nil && opts.LocalMaxBytes == 0 && opts.LocalMaxEntries == 0
+	shares := node.localMaxBytes != 0 && opts.LocalMaxBytes == 0 && opts.LocalMaxEntries == 0
 	opts, badOptions := opts.withDefaults()
 	keys, badKeys := keytext.For[K]()
 	if err := errors.Join(redisx.CheckName("name", name), badKeys, badOptions); err != nil {
@@ -102,7 +104,7 @@ func newCache[K comparable, V any](node *Node, name string, opts Options[K, V]) 
 	}
 	limits := local.Options{MaxBytes: opts.LocalMaxBytes, MaxEntries: opts.LocalMaxEntries}
 	if shares {
-		limits = local.Options{Budget: node.budget}
+		limits = local.Options{Budget: node.budget} // with none, it has no local tier
 	}
 	if err := c.local.init(keys, limits); err != nil {
 		return nil, err

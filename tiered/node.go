@@ -17,13 +17,14 @@ import (
 // Node is one process's membership of a namespace. It has one subscription and
 // one heartbeat, however many caches it has. It is safe for concurrent use.
 type Node struct {
-	namespace   string
-	bus         *invalidate.Bus
-	store       remote.Store
-	opts        invalidate.BusOptions // with their defaults
-	budget      *local.Budget         // nil unless NodeOptions.LocalMaxBytes is set
-	tracer      Tracer
-	storeTracer Tracer // nil without Redis, where there is no call to trace
+	namespace     string
+	bus           *invalidate.Bus
+	store         remote.Store
+	opts          invalidate.BusOptions // with their defaults
+	budget        *local.Budget         // nil unless localMaxBytes is a size
+	localMaxBytes int64
+	tracer        Tracer
+	storeTracer   Tracer // nil without Redis, where there is no call to trace
 
 	ctx  context.Context // ends when the node closes
 	stop context.CancelCauseFunc
@@ -49,7 +50,7 @@ func NewNode(rdb redis.UniversalClient, namespace string, opts NodeOptions) (*No
 }
 
 func newNode(rdb redis.UniversalClient, namespace string, opts NodeOptions, open func(redis.UniversalClient, string, remote.Options) (remote.Store, error)) (*Node, error) {
-	n := &Node{namespace: strings.Clone(namespace), tracer: opts.Tracer, caches: map[string]member{}, opts: invalidate.BusOptions{
+	n := &Node{namespace: strings.Clone(namespace), localMaxBytes: opts.LocalMaxBytes, tracer: opts.Tracer, caches: map[string]member{}, opts: invalidate.BusOptions{
 		MaxStaleness: opts.MaxStaleness, OutageStaleness: opts.OutageStaleness, RedisTimeout: opts.RedisTimeout, Logger: opts.Logger, Open: open,
 	}}
 	var err error

@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"database/sql"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -50,7 +51,13 @@ func (e *notFoundError) As(target any) bool {
 	return ok
 }
 
-func (e *notFoundError) Error() string   { return ErrNotFound.Error() + ": " + e.meaning.Error() }
+func (e *notFoundError) Error() string {
+	if e.test != nil && e.meaning == sql.ErrNoRows { //nolint:errorlint // the default, which is hardly what the loader met
+		return ErrNotFound.Error()
+	}
+	return ErrNotFound.Error() + ": " + e.meaning.Error()
+}
+
 func (e *notFoundError) Unwrap() []error { return []error{ErrNotFound, e.meaning} }
 
 func (e *notFoundError) Is(target error) bool {

@@ -141,6 +141,7 @@ func TestIsNotFoundHoldsForTheCallersErrorOnEveryNode(t *testing.T) {
 			loads++
 			return row{}, fmt.Errorf("query: %w", &noSuchRowError{"rows"})
 		})
+		equal(t, "its text", err.Error(), "tiercache: not found")
 		_, isOther := errors.AsType[*tiered.PanicError](err)
 		equal(t, "what the error is", [3]bool{isNoSuchRow(err), errors.Is(err, tiered.ErrNotFound), isOther}, [3]bool{true, true, false})
 	}

@@ -38,7 +38,8 @@ type NodeOptions struct {
 	RedisTimeout time.Duration
 
 	// LocalMaxBytes is one bound on the local tiers of all caches that set no limit
-	// of their own. The room goes to whichever is in use. By default each has 64 MiB.
+	// of their own. The room goes to whichever is in use. By default each has 64 MiB,
+	// and with Off none has a local tier.
 	LocalMaxBytes int64
 
 	// Logger is told of changes of state, never of single calls. The default is
@@ -73,7 +74,8 @@ type Options[K comparable, V any] struct {
 	NotFoundErr error
 
 	// IsNotFound recognises further errors with that meaning, such as ent's. If it
-	// asks errors.As for a type, it also holds for the error that callers get.
+	// only asks errors.As for a type, it also holds for the error that callers get.
+	// For any other test, put an error that passes it in NotFoundErr.
 	IsNotFound func(error) bool
 
 	// LocalMaxBytes and LocalMaxEntries bound the local tier, in heap bytes and
