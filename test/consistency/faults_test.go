@@ -189,7 +189,6 @@ func (r *run) loseWriter(server *redistest.Server, remembered bool) {
 	defer client.Close()
 	n := r.newNode(doomed, client, r.tables[:1])
 	defer n.Close()
-	r.awaitRecovery()
 	r.rollBack(func() { r.command(server, "SAVE") }, func() {
 		c, keys := n.caches[0], append(pickKeys(r.rng), pickKeys(r.rng)...)
 		var ch change
@@ -201,7 +200,14 @@ func (r *run) loseWriter(server *redistest.Server, remembered bool) {
 		}
 		_ = n.Shutdown(context.Background()) // it fails only if its context ends
 		n.pollBacklog()
-		r.awaitRecovery()
+		// The observer is the one node whose link never fails.
+		left := now()
+		r.await(noLostInvalidation, func() string {
+			if !r.nodes[observer].reachedRedisAfter(left) {
+				return "the observer has not heard the writer"
+			}
+			return ""
+		})
 		server.Restart()
 	})
 }
