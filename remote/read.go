@@ -189,6 +189,9 @@ func (sh *share) advance(op *Op, a *answer) (ended bool) {
 	} else {
 		op.stored, a.entries = a.entries[0], a.entries[1:]
 	}
+	if op.anchor != nil {
+		q.settle = op.anchor.settle
+	}
 	if op.offer != "" {
 		q.token = op.offer[atToken:]
 		op.stampOffer(a.head.Seq)

@@ -24,12 +24,13 @@ type anchor struct {
 	side   Key
 	header string
 	until  int64
+	settle int64 // of the key's last write
 }
 
 func newAnchor(key Key, stored string, e *Entry, until int64) *anchor {
 	t := key.table
 	key.redisKey = fmt.Sprintf("%s%s%s%x.%x.%x.%x:%s", key.partition.prefix, t.Name, sideMark, t.reader.Fingerprint, e.Stamp, e.Since, e.checksum, key.Text())
-	return &anchor{key, strings.Clone(headerOf(stored)), until}
+	return &anchor{key, strings.Clone(headerOf(stored)), until, e.SettleAt}
 }
 
 // place returns the key that the operation reads and changes.

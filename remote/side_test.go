@@ -2,7 +2,9 @@ package remote
 
 import (
 	"testing"
+	"time"
 
+	"github.com/tiercache/tiercache/internal/mono"
 	"github.com/tiercache/tiercache/internal/redistest"
 )
 
@@ -47,4 +49,32 @@ func TestWakeUpForASideKeyNamesItsEntry(t *testing.T) {
 	m, err := s.Namespace().ParseMessage(string(appendItem([]byte("w1\n"), Item{Target: side.Target()})))
 	must(t, err)
 	equal(t, "the name", m.Freed[0], key.Target().Name)
+}
+
+// The schedule:
+//
+//	reader: reads the anchor, whose write settles after a Clear does
+//	        the Clear settles
+//	reader: takes the lease on the side key
+func TestAnchorsSettleTimeOutlastsAnEarlierOne(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr)
+	s, reader := open(t, server.Client(t)), open(t, proxy.Client(t))
+	raise(t, s, OneCache, "products", 500*time.Millisecond)
+	set := &Invalidation{Item: Item{Target: keyOf(s, "1").Target()}, Delay: time.Hour, ForSet: keyOf(s, "1").table}
+	s.Invalidate(set)
+	entry, err := StartEntry(Value, nil, 0)
+	must(t, err)
+	never := Lifetime{mono.Never, mono.Never, mono.Never, mono.Never}
+	own := func(Target, int64) bool { return true }
+	equal(t, "the Set", do(t, s, Request{Key: keyOf(s, "1"), Action: Fill, Lease: set.Lease, Entry: entry, Lifetime: never, OwnWrite: own}).Status, Accepted)
+
+	gate := proxy.HoldRequests(redistest.Sending("products" + sideMark))
+	go func() {
+		gate.Await()
+		time.Sleep(500 * time.Millisecond)
+		gate.Release()
+	}()
+	equal(t, "the load ends with the Set's write", readAsNext(t, reader, Acquire).Granted.Settles != mono.Never, true)
 }

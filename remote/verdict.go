@@ -30,6 +30,7 @@ type question struct {
 	token    string // of the lease that the caller has tried to take
 	epoch    string
 	now      int64
+	settle   int64   // of the key's last write, if the entry is under a side key
 	cleared  fence   // the cache's
 	tags     []fence // those of the entry's tags
 }
@@ -50,8 +51,10 @@ type verdict struct {
 // decide has all the rules for an entry. A key with none has the zero Entry.
 func decide(e *Entry, q *question) verdict {
 	v := verdict{status: Absent, settles: q.firstSettle(q.now)}
-	if e.SettleAt > q.now {
-		v.settles = min(v.settles, e.SettleAt)
+	for _, settle := range [...]int64{e.SettleAt, q.settle} {
+		if settle > q.now {
+			v.settles = min(v.settles, settle)
+		}
 	}
 	if e.Epoch != q.epoch {
 		return v

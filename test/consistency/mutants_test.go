@@ -117,7 +117,7 @@ var mutants = []mutant{
 	},
 	{
 		"settle-time", "remote/verdict.go",
-		"if e.SettleAt > q.now {", "if false {",
+		"if settle > q.now {", "if false {",
 		"single-losses", "P8",
 	},
 	{
