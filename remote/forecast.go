@@ -7,7 +7,7 @@ import "sync/atomic"
 type forecast struct {
 	absent     atomic.Int64 // the share of reads that found no key, out of whole
 	entryBytes atomic.Int64
-	largest    atomic.Int64 // of all values so far
+	largest    atomic.Int64 // of all values so far, or 0 before the first
 }
 
 const whole = 1024
@@ -20,13 +20,6 @@ func (f *forecast) expectsAbsence(batch int) bool {
 		return f.absent.Load() > whole/10
 	}
 	return f.absent.Load() > whole/2
-}
-
-// mayBeLarge reports whether a read could hold up the others of its round trip.
-// Nothing is known of a table until it has had a value.
-func (f *forecast) mayBeLarge() bool {
-	largest := f.largest.Load()
-	return largest == 0 || largest > largeValue
 }
 
 func (f *forecast) noteAbsence(absent bool) {

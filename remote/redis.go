@@ -30,8 +30,9 @@ type redisStore struct {
 	nonces    atomic.Uint64
 	refusal   atomic.Pointer[error] // of its layout
 
-	// Reads, fills and invalidations share round trips.
-	small, large, beats *redisx.Batcher
+	// Reads, fills and invalidations share round trips. The reads of a table that has had
+	// no value yet are unsized: they must neither hold small ones up nor wait for large ones.
+	small, unsized, large, beats *redisx.Batcher
 }
 
 func openRedis(rdb redis.UniversalClient, namespace string, opts Options) (Store, error) {
@@ -44,7 +45,8 @@ func openRedis(rdb redis.UniversalClient, namespace string, opts Options) (Store
 		s.delay = func(Target) time.Duration { return 0 }
 	}
 	s.faults.logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	s.small, s.large, s.beats = redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchangeBeats)
+	s.small, s.unsized, s.large = redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchange), redisx.NewBatcher(s.exchange)
+	s.beats = redisx.NewBatcher(s.exchangeBeats)
 	for _, p := range s.namespace.partitions {
 		p.route, p.refusal = link.Route(p.stateKey), &s.refusal
 	}
@@ -56,8 +58,11 @@ func (s *redisStore) Namespace() *Namespace { return s.namespace }
 func (s *redisStore) Do(stop <-chan struct{}, ops ...*Op) (wait func()) {
 	batcher := s.small
 	for _, op := range ops {
-		if op.begin(); op.task.Bytes > largeValue || op.reads() && op.Key.table.forecast.mayBeLarge() {
+		op.begin()
+		if largest := op.Key.table.forecast.largest.Load(); op.task.Bytes > largeValue || op.reads() && largest > largeValue {
 			batcher = s.large
+		} else if op.reads() && largest == 0 {
+			batcher = s.unsized
 		}
 	}
 	call := batcher.NewCall()
@@ -110,7 +115,7 @@ func (s *redisStore) Subscribe(receive func(Message), state func(error)) Subscri
 }
 
 func (s *redisStore) Health() Health {
-	h := Health{Partitions: len(s.namespace.partitions), Queued: s.small.Queued() + s.large.Queued(), Faults: s.faults.totals()}
+	h := Health{Partitions: len(s.namespace.partitions), Queued: s.small.Queued() + s.unsized.Queued() + s.large.Queued(), Faults: s.faults.totals()}
 	if err := s.refusal.Load(); err != nil {
 		h.Refusal = *err
 	}
@@ -119,6 +124,7 @@ func (s *redisStore) Health() Health {
 
 func (s *redisStore) Close() {
 	s.small.Close()
+	s.unsized.Close()
 	s.large.Close()
 	s.beats.Close()
 	s.link.Close()

@@ -1,6 +1,7 @@
 package avalanche_test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -71,9 +72,16 @@ func testRollback(t *testing.T, r rewindable) {
 		{name: "only second deletes", secondOnly: true},
 		{name: "the writer is gone", writerGone: true},
 	}
+	// Each other row has a tag of its own. Now and then a tag shares its local slot with a lost one, which costs its rows a read of Redis.
+	tags := options{Tags: func(id, _ int) []string {
+		if id >= len(changed) {
+			return []string{fmt.Sprint("row ", id)}
+		}
+		return []string{tagOf(id)}
+	}}
 	var nodes []*node
 	for _, l := range losses {
-		l.db = newTable(t, l.name, tagged, r.client)
+		l.db = newTable(t, l.name, tags, r.client)
 		l.writer, l.reader = l.db.join(), l.db.join()
 		nodes = append(nodes, l.writer, l.reader)
 		l.db.warm(slices.Concat(changed, rest), l.reader)
