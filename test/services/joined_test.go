@@ -76,7 +76,8 @@ func joiningService(rename renamer) func(*node) {
 		n.serveGin(ginRoutes{
 			"GET /products/:id": func(c *gin.Context) (any, error) { return products.Get(c, c.Param("id"), repo.name) },
 			"POST /rename/:end": func(c *gin.Context) (any, error) {
-				err := n.Update(c, func(ctx context.Context) error {
+				// database/sql watches a context from a goroutine of its own, so it must not be given Gin's pooled one.
+				err := n.Update(c.Request.Context(), func(ctx context.Context) error {
 					err := rename(ctx, n, func(ctx context.Context, id string) error {
 						err := products.Set(ctx, id, "uncommitted")
 						if n.gate.pass(); c.Param("end") == "rollback" {
